@@ -1,0 +1,27 @@
+"""DAFA: video object detection with a memory that DAMM keeps diverse."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dafa.memory.diverse import DiverseMemory, damm
+    from dafa.models.aggregation import FeatureAggregation
+
+__all__ = ["DiverseMemory", "FeatureAggregation", "damm"]
+
+# Loaded on first use, so that `dafa --help` does not wait for PyTorch.
+_HOMES = {
+    "DiverseMemory": "dafa.memory.diverse",
+    "FeatureAggregation": "dafa.models.aggregation",
+    "damm": "dafa.memory.diverse",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dafa' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Labelled videos: the generator, and readers for real data sets."""

@@ -1,0 +1,1 @@
+"""Profiles, variants, the result cache, and the paper's numbers and claims."""

@@ -1,0 +1,1 @@
+"""The per-video procedure (Algorithm 1)."""

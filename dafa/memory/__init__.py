@@ -1,0 +1,1 @@
+"""DAMM and the other memory policies."""

@@ -1,0 +1,1 @@
+"""mAP, CorLoc and their intervals."""

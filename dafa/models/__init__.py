@@ -1,0 +1,1 @@
+"""The proposer, feature aggregation, and the heads of DAFA and its baselines."""

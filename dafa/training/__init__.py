@@ -1,0 +1,1 @@
+"""One training loop, and the batches and losses that feed it."""

@@ -1,0 +1,1 @@
+"""Figures and widgets, drawn from plain results and traces."""
