@@ -147,10 +147,11 @@ def test_corloc_equals_a_loop(seed):
         rows = [row for row in rows_on(found, *pair) if found.labels[row] in outcomes]
         top = max(rows, key=lambda row: found.scores[row], default=None)
         for box in (b for b in rows_on(truth, *pair) if truth.labels[b] in outcomes):
+            alike = [b for b in rows_on(truth, *pair) if truth.labels[b] == truth.labels[box]]
             outcomes[truth.labels[box]].append(
                 top is not None
                 and found.labels[top] == truth.labels[box]
-                and iou(found.boxes[top], truth.boxes[box], 2) > 0.5
+                and any(iou(found.boxes[top], truth.boxes[b], 2) > 0.5 for b in alike)
             )
     expected = [np.mean(values or np.nan) for values in outcomes.values()]
     assert_allclose(corloc(truth, found, frames, [2, 0]).per_class, expected)

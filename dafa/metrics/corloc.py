@@ -35,7 +35,8 @@ def corloc(
 ) -> CorLoc:
     """Score the (F, 2) (video, frame) pairs, as if no class but `labels` existed.
 
-    A truth box is found if its frame's top detection has its class and an IoU above 0.5.
+    A frame's top detection is correct if its IoU with any box of its class is above 0.5. As in
+    the authors' code, all of that class's boxes on the frame then count as found.
     """
     scored = FrameSet(frames)
     truth, found = (
@@ -47,7 +48,8 @@ def corloc(
 
     pairs = pair_up(top.boxes, scored.locate(top), truth.boxes, scored.locate(truth))
     same_class = top.labels[pairs.found] == truth.labels[pairs.truth]
-    located = truth[pairs.truth[same_class & (pairs.iou > IOU_THRESHOLD)]]
+    correct = pairs.found[same_class & (pairs.iou > IOU_THRESHOLD)]
+    located = truth[pairs.truth[same_class & np.isin(pairs.found, correct)]]
 
     def tally(boxes: Detections) -> np.ndarray:
         counts = np.zeros((truth.videos.max(initial=-1) + 1, len(labels)))
