@@ -1,0 +1,98 @@
+"""What the readers share: listing, sampling and opening files, and saying what is wrong."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from dafa.errors import UserError
+
+T = TypeVar("T")
+
+LARGEST_NUMBER = 2**31 - 1  # far above any pixel, frame or score, and safe in float32
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report a file that cannot be opened or decoded as the user's to fix."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+
+
+def load_json(path: Path) -> Any:
+    with reading(path):
+        try:
+            return json.loads(path.read_bytes())
+        except json.JSONDecodeError as error:
+            raise UserError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from error
+
+
+def parse_number(value: Any, name: str) -> float:
+    try:
+        if abs(number := float(value)) <= LARGEST_NUMBER:  # false for NaN
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{name} is {value!r}, which is not a usable number")
+
+
+def parse_count(value: Any, name: str) -> int:
+    number = parse_number(value, name)
+    if number < 0 or not number.is_integer():
+        raise ValueError(f"{name} is {value!r}, but must be a whole number, 0 or above")
+    return int(number)
+
+
+def names_in(folder: Path, suffixes: tuple[str, ...]) -> list[str]:
+    """Sorted file names, without the hidden copies that macOS leaves beside them."""
+    with reading(folder):
+        names = os.listdir(folder)  # noqa: PTH208 - strings list a million files far faster
+    return sorted(name for name in names if name.lower().endswith(suffixes) and name[0] != ".")
+
+
+def shuffled(items: Iterable[T], name: Callable[[T], str]) -> list[T]:
+    """An order that depends on the names alone, so it is the same on every machine."""
+    return sorted(items, key=lambda item: hashlib.sha256(name(item).encode()).digest())
+
+
+def sample(items: Sequence[T], limit: int | None, name: Callable[[T], str]) -> list[T]:
+    """At most `limit` items, in their own order. A larger sample contains a smaller one."""
+    if limit is None:
+        return list(items)
+    chosen = shuffled(range(len(items)), lambda place: name(items[place]))[:limit]
+    return [items[place] for place in sorted(chosen)]
+
+
+def spread(items: Sequence[T], limit: int) -> list[T]:
+    """At most `limit` evenly spaced items."""
+    count = min(limit, len(items))
+    return [items[step * len(items) // count] for step in range(count)]
+
+
+def some_of(names: Iterable[object], shown: int = 5) -> str:
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - shown:,} more" if len(listed) > shown else ""
+    return ", ".join(listed[:shown]) + rest
+
+
+def refuse_missing(root: Path, missing: Sequence[Path], layouts: str) -> None:
+    if missing:
+        names = (path.relative_to(root) if path.is_relative_to(root) else path for path in missing)
+        listed = some_of(dict.fromkeys(name.as_posix() for name in names), shown=30)
+        raise UserError(f"{root} lacks: {listed}.\n{layouts}")
+
+
+def describe_files(labels: Iterable[Path], media: Iterable[Path]) -> Iterator[bytes]:
+    """The label files' contents and the media's names and sizes, for a fingerprint."""
+    for path in labels:
+        with reading(path):
+            yield path.name.encode() + path.read_bytes()
+    for path in media:
+        yield f"{path.name} {path.stat().st_size if path.is_file() else 'missing'}".encode()
