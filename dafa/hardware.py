@@ -1,0 +1,58 @@
+"""Which device to run on, and in which precision."""
+
+import platform
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from dafa.errors import UserError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str = "cpu"
+    precision: str = "fp32"
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
+        """CUDA if there is one, and reduced precision only where it is faster."""
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+            raise UserError(f"There is no device {device!r} here. Use --device cpu.")
+        return cls(device, _fastest_precision(device) if precision == "auto" else precision)
+
+    @property
+    def kind(self) -> str:
+        return torch.device(self.device).type
+
+    def autocast(self) -> torch.autocast:
+        reduced = self.precision != "fp32"
+        return torch.autocast(self.kind, DTYPES[self.precision] if reduced else None, reduced)
+
+    def for_heads(self) -> Self:
+        """On a CPU, a head's many small products gain nothing from reduced precision."""
+        return type(self)(self.device, "fp32") if self.kind == "cpu" else self
+
+    def wait(self) -> None:
+        if self.kind == "cuda":
+            torch.cuda.synchronize(self.device)
+
+    def describe(self) -> str:
+        if self.kind == "cuda":
+            return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
+        name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+        instructions = torch.backends.cpu.get_cpu_capability()
+        return f"{name} ({instructions}), {torch.get_num_threads()} threads, {self.precision}"
+
+
+def _fastest_precision(device: str) -> str:
+    if device == "cpu":
+        # Without these instructions bf16 is emulated, and tens of times slower than fp32.
+        able = torch.cpu.get_capabilities()
+        return "bf16" if able.get("avx512_bf16") or able.get("amx_bf16") else "fp32"
+    generation, _ = torch.cuda.get_device_capability(device)
+    return "bf16" if generation >= 8 else "fp16" if generation == 7 else "fp32"

@@ -1,0 +1,150 @@
+"""Algorithm 1: fill the memory from random frames, then detect frame by frame."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from dafa.boxes import Detections
+from dafa.hardware import Hardware
+from dafa.inference.long_range import LongRange
+from dafa.inference.postprocess import to_detections
+from dafa.inference.proposing import ProposalSource
+from dafa.inference.reading import Reading
+from dafa.inference.traces import FrameTrace, MemoryTrace, StageTrace
+from dafa.memory.policies import new_memory
+from dafa.memory.store import Entries
+from dafa.models.head import Attended, Context, Head
+from dafa.models.predictor import Prediction
+from dafa.models.proposals import Objects, Proposals
+
+CHUNK_PAIRS = 2**16  # frames go through the head together until their proposal pairs pass this
+
+
+@dataclass(frozen=True, eq=False)
+class VideoRun:
+    """One head on one video. It owns that video's memory."""
+
+    source: ProposalSource
+    head: Head
+    reading: Reading = field(default_factory=Reading)
+    seed: tuple[int, ...] = (0,)
+    hardware: Hardware = field(default_factory=Hardware)
+    memory_source: ProposalSource | None = None  # if not the video itself
+
+    @cached_property
+    def _filled(self) -> tuple[Entries, np.ndarray, list[np.ndarray]]:
+        """Lines 1 to 7. Returns all that was offered, when, and the rows held after each update."""
+        source, reading = self.memory_source or self.source, self.reading
+        each = self.head.size.per_reference(self.head.design)
+        order = np.random.default_rng(self.seed).permutation(source.video.length)
+        sampled = source.take(order[: reading.sampled_frames].tolist())[:, :each]
+        flat = sampled[sampled.valid].to("cpu")
+        offered = Entries(
+            flat.features, flat.objectness, flat.boxes, flat.frames, flat.labels, flat.confidence
+        )
+
+        memory = new_memory(reading.policy, reading.capacity * each, (*self.seed, 1))
+        counts = sampled.valid.sum(1).numpy(force=True)
+        held = [np.empty(0, np.int64)]
+        for start, stop in zip(counts.cumsum() - counts, counts.cumsum(), strict=True):
+            kept = memory.update(offered[start:stop])
+            held.append(np.append(held[-1], np.arange(start, stop))[kept.numpy()])
+        return offered, np.repeat(np.arange(len(counts)), counts), held[1:]
+
+    @cached_property
+    def memory(self) -> Entries:
+        """What the global stages read."""
+        offered, _, held = self._filled
+        return offered[held[-1]]
+
+    @cached_property
+    def memory_trace(self) -> MemoryTrace:
+        offered, update, held = self._filled
+        described = Detections.of(offered.boxes, offered.labels, offered.scores, offered.frames)
+        return MemoryTrace(described, offered.features.numpy(), update, tuple(held))
+
+    def stream(self, chunk: int = 0) -> Iterator[Detections]:
+        """Lines 8 to 15: the detections of `chunk` frames at a time."""
+        video = self.source.video
+        for current, prediction in self._predict(0, video.length, chunk):
+            yield to_detections(prediction, current, video.width, video.height)[0]
+
+    def detections(self) -> Detections:
+        return Detections.join(self.stream())
+
+    def trace(self, frame: int, without: Sequence[int] = ()) -> FrameTrace:
+        """One frame's detections and attention, optionally without some rows of `memory`."""
+        video, design = self.source.video, self.head.design
+        if not 0 <= frame < video.length:
+            raise IndexError(f"{video.name} has frames 0 to {video.length - 1}, not {frame}.")
+        # Each stage's long-range queue reaches one window further back than the stage before.
+        replay = len(design.local_stages) * self.reading.window if design.long_range else 0
+        record: list[Attended] = []
+        *_, (current, prediction) = self._predict(
+            max(frame - replay, 0), frame + 1, 1, without, record
+        )
+        detections, origins = to_detections(prediction, current, video.width, video.height)
+        real = current[0][current.valid[0]].to(
+            "cpu"
+        )  # padding comes last, so rows keep their place
+        return FrameTrace(
+            frame,
+            Detections.of(real.boxes, real.labels, real.objectness, real.frames),
+            prediction.logits[0, : len(real)].softmax(-1).numpy(force=True),
+            detections,
+            origins,
+            tuple(_stage_trace(attended, len(real)) for attended in record),
+        )
+
+    def _predict(
+        self,
+        start: int,
+        stop: int,
+        chunk: int,
+        without: Sequence[int] = (),
+        record: list[Attended] | None = None,
+    ) -> Iterator[tuple[Proposals, Prediction]]:
+        head, length, device = self.head, self.source.video.length, self.hardware.device
+        chunk = chunk or max(CHUNK_PAIRS // head.size.proposals**2, 1)
+        reach = self.reading.window // 2 if head.design.local_stages else 0
+        memory = self._keys(without) if head.design.global_stages else None
+        recall = LongRange(self.reading.window) if head.design.long_range else None
+        for first in range(start, stop, chunk):
+            last = min(first + chunk, stop)
+            low = max(first - reach, 0)
+            nearby = self.source.play(low, min(last + reach, length)).to(device)
+            window = None
+            if head.design.local_stages:
+                steps = torch.arange(first, last)[:, None] + torch.arange(-reach, reach + 1)
+                window = nearby.gather(steps.clamp(0, length - 1) - low, head.size.base)
+            context = Context(self._read(memory, range(first, last)), window, recall)
+            current = nearby[first - low : last - low]
+            with torch.no_grad(), self.hardware.autocast():
+                prediction = head(current, context, record if last == stop else None)
+            yield current, prediction
+
+    def _keys(self, without: Sequence[int]) -> Objects:
+        entries = self.memory
+        valid = torch.ones(len(entries), dtype=torch.bool)
+        valid[list(without)] = False
+        keys = Objects(entries.features, entries.boxes, entries.frames, valid)
+        return keys[None].to(self.hardware.device)
+
+    def _read(self, memory: Objects | None, frames: range) -> Objects | None:
+        """MAMBA reads a new random part of its bank for every frame."""
+        count = self.reading.read * self.head.size.per_reference(self.head.design)
+        if memory is None or not 0 < count < len(self.memory):
+            return memory
+        draws = [np.random.default_rng((*self.seed, 2, frame)) for frame in frames]
+        rows = np.stack([rng.choice(len(self.memory), count, replace=False) for rng in draws])
+        return memory[0][torch.from_numpy(rows)]
+
+
+def _stage_trace(attended: Attended, proposals: int) -> StageTrace:
+    valid = attended.keys.valid[0]
+    keys = attended.keys[0][valid].to("cpu")
+    weights = attended.weights[0, :, :proposals, valid].float().numpy(force=True)
+    return StageTrace(attended.stage, Detections.of(keys.boxes, -1, frames=keys.frames), weights)

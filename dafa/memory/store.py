@@ -1,0 +1,118 @@
+"""A memory of objects seen in one video. A policy decides what it keeps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import index
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dafa.errors import UserError
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """Remembered objects, one a row. Unknown frames and labels are -1."""
+
+    features: Tensor  # (N, D)
+    scores: Tensor  # (N,) objectness
+    boxes: Tensor  # (N, 4)
+    frames: Tensor  # (N,)
+    labels: Tensor  # (N,) the class that the single-frame detector thinks likeliest
+    confidence: Tensor  # (N,) its probability for that class
+
+    @classmethod
+    def of(cls, features: Any, **known: Any) -> Self:
+        """Build from features and any of the other fields. A single value stands for every row."""
+        rows = as_features(features)
+        count = len(rows)
+        blanks = {"scores": 1.0, "boxes": 0.0, "frames": -1, "labels": -1, "confidence": 0.0}
+        columns = {}
+        for name, value in (blanks | known).items():
+            column = torch.as_tensor(value, device=rows.device)
+            shape = (count, 4) if name == "boxes" else (count,)
+            if column.ndim and column.shape != shape:
+                raise UserError(f"{name} must have shape {shape}, not {tuple(column.shape)}.")
+            columns[name] = column.expand(shape)
+        return cls(rows, **columns)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+
+    def __add__(self, newer: Self) -> Self:
+        if not len(self):
+            return newer
+        return type(self)(
+            **{name: torch.cat([old, getattr(newer, name)]) for name, old in vars(self).items()}
+        )
+
+
+Policy = Callable[[Entries, int, np.random.Generator], Tensor | np.ndarray | Sequence[int]]
+"""(candidates, capacity, rng) -> the rows to keep. The newest candidates come last."""
+
+
+class Memory:
+    """Holds at most `capacity` entries. The caller owns it, and makes one for each video."""
+
+    def __init__(self, capacity: int, policy: Policy, seed: int | Sequence[int] = 0) -> None:
+        self.capacity = as_count(capacity)
+        self.policy = policy
+        self.entries = Entries.of(torch.empty(0, 0))
+        self._rng = np.random.default_rng(seed)
+
+    @property
+    def features(self) -> Tensor:
+        return self.entries.features
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def update(self, features: Any, **known: Any) -> Tensor:
+        """Offer rows (N, D), with any other fields of `Entries`.
+
+        Returns the rows kept, as positions in the old entries followed by the new ones.
+        """
+        new = features if isinstance(features, Entries) else Entries.of(features, **known)
+        if len(self) and new.features.shape[1] != self.features.shape[1]:
+            raise UserError(
+                f"The memory holds features of length {self.features.shape[1]}, "
+                f"but the new ones have length {new.features.shape[1]}."
+            )
+        candidates = self.entries + new
+        kept = self._choose(candidates)
+        self.entries = candidates[kept]
+        return kept
+
+    def _choose(self, candidates: Entries) -> Tensor:
+        chosen = self.policy(candidates, self.capacity, self._rng)
+        rows = np.array(chosen.cpu().numpy() if isinstance(chosen, Tensor) else chosen)
+        if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+            raise UserError("A policy must return a flat list of whole row numbers.")
+        if len(rows) > self.capacity:
+            raise UserError(f"The policy kept {len(rows)} rows; the capacity is {self.capacity}.")
+        if ((rows < 0) | (rows >= len(candidates))).any():
+            raise UserError(f"The policy chose a row outside 0 to {len(candidates) - 1}.")
+        if len(np.unique(rows)) < len(rows):
+            raise UserError("The policy chose a row twice.")
+        return torch.from_numpy(rows.astype(np.int64))
+
+
+def as_features(features: Any) -> Tensor:
+    rows = torch.as_tensor(features).detach()
+    if rows.ndim != 2:
+        raise UserError(f"Features must have shape (rows, length), not {tuple(rows.shape)}.")
+    if not rows.isfinite().all():
+        first = int(rows.isfinite().all(1).logical_not().nonzero()[0])
+        raise UserError(f"Features must be finite, but row {first} holds NaN or infinity.")
+    return rows
+
+
+def as_count(count: int) -> int:
+    if index(count) < 0:
+        raise UserError(f"The number of features to keep cannot be negative, but is {count}.")
+    return index(count)

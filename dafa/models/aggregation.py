@@ -1,0 +1,99 @@
+"""Feature aggregation (Equations 4 to 9), and the two modules that it is compared with."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from dafa.errors import UserError
+
+
+class FeatureAggregation(nn.Module):
+    """Each query takes a weighted sum of the keys, and adds it to itself.
+
+    Queries are (..., Q, D) and keys (..., K, D). `valid` (..., K) marks the real keys among
+    padding, and `bias` (..., heads, Q, K) is added to the scores. With no key, nothing is added.
+    """
+
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__()
+        if heads < 1 or dim % heads:
+            raise UserError(f"{dim} channels cannot be split evenly among {heads} heads.")
+        self.heads = heads
+        self.w_q = nn.Linear(dim, dim, bias=False)
+        self.w_k = nn.Linear(dim, dim, bias=False)
+        self.w_v = nn.Linear(dim, dim, bias=False)
+
+    def forward(
+        self, queries: Tensor, keys: Tensor, valid: Tensor | None = None, bias: Tensor | None = None
+    ) -> Tensor:
+        if not queries.numel() or not keys.numel():
+            return queries
+        q = self._split(self.w_q(queries))  # Equation 4
+        k = self._split(self.w_k(keys))  # Equation 5
+        summed = scaled_dot_product_attention(q, k, k, _masked(bias, valid))  # `weights` @ k, fused
+        aggregated = self.w_v(summed.transpose(-3, -2).flatten(-2))  # Equation 8
+        return queries + aggregated  # Equation 9
+
+    def weights(
+        self, queries: Tensor, keys: Tensor, valid: Tensor | None = None, bias: Tensor | None = None
+    ) -> Tensor:
+        """How much each query attends to each key: (..., heads, Q, K)."""
+        if not keys.numel():
+            return queries.new_zeros(*queries.shape[:-2], self.heads, queries.shape[-2], 0)
+        q, k = self._split(self.w_q(queries)), self._split(self.w_k(keys))
+        scores = q @ k.mT / q.shape[-1] ** 0.5  # Equation 6
+        if (offset := _masked(bias, valid)) is not None:
+            scores = scores + offset
+        return scores.softmax(-1).nan_to_num()  # Equation 7
+
+    def silence(self) -> None:
+        """Start training from a module that changes nothing."""
+        nn.init.zeros_(self.w_v.weight)
+
+    def _split(self, features: Tensor) -> Tensor:
+        return features.unflatten(-1, (self.heads, -1)).transpose(-3, -2)  # (..., heads, N, d)
+
+
+class TransformerAttention(nn.Module):
+    """PyTorch's multi-head attention and a residual, in the same place: Table 4."""
+
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__()
+        self.attention = nn.MultiheadAttention(dim, heads, batch_first=True)
+
+    def forward(self, queries: Tensor, keys: Tensor, valid: Tensor) -> Tensor:
+        if not queries.numel() or not keys.numel():
+            return queries
+        attended, _ = self.attention(queries, keys, keys, ~valid, need_weights=False)
+        return queries + attended.where(valid.any(-1)[:, None, None], 0)
+
+    def weights(self, queries: Tensor, keys: Tensor, valid: Tensor) -> Tensor:
+        if not queries.numel() or not keys.numel():
+            heads = self.attention.num_heads
+            return queries.new_zeros(len(queries), heads, queries.shape[1], keys.shape[1])
+        _, weights = self.attention(queries, keys, keys, ~valid, average_attn_weights=False)
+        return weights.nan_to_num()
+
+    def silence(self) -> None:
+        nn.init.zeros_(self.attention.out_proj.weight)
+
+
+class OwnKeyOnly(nn.Module):
+    """Equations 4 to 9 when a query's only key is itself: the same depth, with no other frame."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.w_k = nn.Linear(dim, dim, bias=False)
+        self.w_v = nn.Linear(dim, dim, bias=False)
+
+    def forward(self, queries: Tensor) -> Tensor:
+        return queries + self.w_v(self.w_k(queries))
+
+    def silence(self) -> None:
+        nn.init.zeros_(self.w_v.weight)
+
+
+def _masked(bias: Tensor | None, valid: Tensor | None) -> Tensor | None:
+    if valid is None:
+        return bias
+    return torch.where(valid[..., None, None, :], 0.0 if bias is None else bias, -torch.inf)

@@ -1,0 +1,33 @@
+"""The geometry term of the local stages, as in relation networks."""
+
+import torch
+from torch import Tensor, nn
+
+from dafa.models.box_coding import centres_and_sides
+
+WAVES = 8
+
+
+class GeometryBias(nn.Module):
+    """Raises or lowers each attention score by where the key's box lies from the query's."""
+
+    frequencies: Tensor
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        frequencies = 100 / 1000 ** (torch.arange(WAVES) / WAVES)
+        self.register_buffer("frequencies", frequencies, persistent=False)
+        self.w_g = nn.Linear(2 * 4 * WAVES, heads)
+        # Start where every pair passes the ReLU, as a pair that is cut off gets no gradient.
+        nn.init.normal_(self.w_g.weight, std=0.01)
+        nn.init.constant_(self.w_g.bias, 0.25)
+
+    def forward(self, query_boxes: Tensor, key_boxes: Tensor) -> Tensor:
+        """Boxes (B, Q, 4) and (B, K, 4) to a bias (B, heads, Q, K)."""
+        query_centre, query_sides = centres_and_sides(query_boxes[:, :, None])
+        key_centre, key_sides = centres_and_sides(key_boxes[:, None])
+        distance = (query_centre - key_centre).abs() / query_sides + 1e-3
+        ratios = torch.cat([distance, query_sides / key_sides], -1).log()  # (B, Q, K, 4)
+        angles = (ratios[..., None] * self.frequencies).flatten(-2)
+        gate = self.w_g(torch.cat([angles.sin(), angles.cos()], -1)).float().relu()
+        return (gate + 1e-6).log().permute(0, 3, 1, 2)

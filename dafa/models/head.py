@@ -1,0 +1,133 @@
+"""The head of DAFA_G, DAFA_F and every baseline: stages of attention, then a predictor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from dafa.models.aggregation import FeatureAggregation, OwnKeyOnly, TransformerAttention
+from dafa.models.design import HeadDesign, HeadSize
+from dafa.models.geometry import GeometryBias
+from dafa.models.predictor import Prediction, Predictor
+from dafa.models.proposals import Objects
+
+Recall = Callable[[int, Objects], Objects]
+"""(local stage, its keys from the window) -> those keys and the long-range ones."""
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What B current frames may read."""
+
+    memory: Objects | None = None  # (B, K), or (1, K) when the frames share it
+    window: Objects | None = None  # (B, W * base): the best proposals of W neighbours, in turn
+    recall: Recall | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Attended:
+    """What one stage did."""
+
+    stage: str  # "local 1", "global 2", ...
+    keys: Objects
+    weights: Tensor  # (B, heads, Q, K)
+
+
+class Head(nn.Module):
+    def __init__(self, design: HeadDesign, size: HeadSize) -> None:
+        super().__init__()
+        self.design, self.size = design, size
+        dim, heads = size.dim, 1 if design.single_head else size.heads
+        attention = (
+            FeatureAggregation if design.attention == "aggregation" else TransformerAttention
+        )
+
+        self.plain = nn.ModuleList(OwnKeyOnly(dim) for _ in range(design.plain_stages))
+        self.local = nn.ModuleList(FeatureAggregation(dim, heads) for _ in design.local_stages)
+        self.geometry = nn.ModuleList(GeometryBias(heads) for _ in design.local_stages)
+        self.globals = nn.ModuleList(attention(dim, heads) for _ in range(design.global_stages))
+        self.after_plain = _between(len(self.plain), dim)
+        self.after_local = _between(len(self.local), dim)
+        self.after_global = _between(len(self.globals), dim)
+        self.predictor = Predictor(dim, size.classes)
+        for stage in (*self.plain, *self.local, *self.globals):
+            stage.silence()  # type: ignore[operator]
+
+    def forward(
+        self, current: Objects, context: Context, record: list[Attended] | None = None
+    ) -> Prediction:
+        """Classify the proposals (B, Q) of B frames. Each stage's attention is added to `record`."""
+        return self.predictor(self.enhance(current, context, record))
+
+    def enhance(
+        self, current: Objects, context: Context, record: list[Attended] | None = None
+    ) -> Tensor:
+        features, window = current.features, context.window
+        for stage, after in zip(self.plain, self.after_plain, strict=True):
+            features = after(stage(features))
+        if self.design.global_first:
+            features = self.read_memory(features, context.memory, record)
+            if window is not None:
+                window = replace(window, features=self.read_memory(window.features, context.memory))
+        if self.local and window is not None:
+            current = replace(current.bare(), features=features)
+            features = self.read_window(current, window, context.recall, record)
+        if not self.design.global_first:
+            features = self.read_memory(features, context.memory, record)
+        return features
+
+    def read_memory(
+        self, features: Tensor, memory: Objects | None, record: list[Attended] | None = None
+    ) -> Tensor:
+        """The global stages: every one reads the same memory, with no notion of time or place."""
+        if memory is None:
+            return features
+        shape = features.shape
+        # Frames that share a memory go in as one set of queries, so its keys are projected once.
+        queries = features.flatten(0, 1)[None] if len(memory) == 1 else features
+        for number, (stage, after) in enumerate(zip(self.globals, self.after_global, strict=True)):
+            if record is not None:
+                keys = memory.map(lambda column: column.expand(shape[0], *column.shape[1:]))
+                weights = stage.weights(queries.reshape(shape), keys.features, keys.valid)  # type: ignore[operator]
+                record.append(Attended(f"global {number + 1}", keys, weights))
+            queries = after(stage(queries, memory.features, memory.valid))
+        return queries.reshape(shape)
+
+    def read_window(
+        self, current: Objects, base: Objects, recall: Recall | None, record: list[Attended] | None
+    ) -> Tensor:
+        """The local stages. The window's best proposals are enhanced beside the current ones."""
+        own, size = current.valid.shape[1], self.size
+        advanced = base.map(
+            lambda column: column.unflatten(1, (-1, size.base))[:, :, : size.advanced].flatten(1, 2)
+        )
+        queries = Objects.join([current, advanced], dim=1)
+        for number, reads in enumerate(self.design.local_stages):
+            keys = base if reads == "base" else queries[:, own:]
+            if recall is not None:
+                keys = recall(number, keys)
+            if number == len(self.local) - 1:
+                queries = queries[:, :own]  # no later stage would read the others
+            stage, bias = self.local[number], self.geometry[number](queries.boxes, keys.boxes)
+            if record is not None:
+                weights = stage.weights(queries.features, keys.features, keys.valid, bias)  # type: ignore[operator]
+                record.append(Attended(f"local {number + 1}", keys, weights[:, :, :own]))
+            enhanced = stage(queries.features, keys.features, keys.valid, bias)
+            queries = replace(queries, features=self.after_local[number](enhanced))
+        return queries.features
+
+
+def _between(stages: int, dim: int) -> nn.ModuleList:
+    """A fully connected layer and a ReLU after each stage but the last.
+
+    They start as the identity, so that a new head begins as the single-frame detector.
+    """
+    layers: list[nn.Module] = []
+    for _ in range(stages - 1):
+        linear = nn.Linear(dim, dim)
+        with torch.no_grad():
+            linear.weight.copy_(torch.eye(dim))
+            linear.bias.zero_()
+        layers.append(nn.Sequential(linear, nn.ReLU()))
+    return nn.ModuleList([*layers, nn.Identity()] if stages else [])
