@@ -5,7 +5,7 @@ channels:
 dependencies:
   - python=3.11
   - pip
-  - av>=14
+  - av>=14.1
   - filelock
   - huggingface_hub
   - ipykernel
@@ -24,8 +24,10 @@ dependencies:
   - safetensors
   - scipy
   - seaborn>=0.13
+  - timm
   - torchvision>=0.28
   - tqdm
+  - transformers>=5
   # for `make test`
   - hypothesis
   - mypy
