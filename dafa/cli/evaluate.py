@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,17 @@ from dafa.data.read import read_truth
 from dafa.errors import UserError
 from dafa.metrics.average_precision import evaluate
 from dafa.metrics.matching import FrameSet
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("what", choices=["detections"])
+    parser.add_argument("--truth", type=Path, required=True, help="COCO-VID JSON or a data folder")
+    parser.add_argument("--predictions", type=Path, required=True, help="CSV, or COCO results")
+    parser.add_argument("--json", action="store_true", help="print the scores as JSON")
+
+
+def run(args: Namespace) -> None:
+    run_detections(args.truth, args.predictions, args.json)
 
 
 def run_detections(truth: Path, predictions: Path, as_json: bool) -> None:

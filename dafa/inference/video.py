@@ -33,6 +33,7 @@ class VideoRun:
     seed: tuple[int, ...] = (0,)
     hardware: Hardware = field(default_factory=Hardware)
     memory_source: ProposalSource | None = None  # if not the video itself
+    given_memory: Entries | None = None  # read this, and fill none
 
     @cached_property
     def _filled(self) -> tuple[Entries, np.ndarray, list[np.ndarray]]:
@@ -57,6 +58,8 @@ class VideoRun:
     @cached_property
     def memory(self) -> Entries:
         """What the global stages read."""
+        if self.given_memory is not None:
+            return self.given_memory
         offered, _, held = self._filled
         return offered[held[-1]]
 

@@ -12,11 +12,14 @@ class GeometryBias(nn.Module):
     """Raises or lowers each attention score by where the key's box lies from the query's."""
 
     frequencies: Tensor
+    phases: Tensor
 
     def __init__(self, heads: int) -> None:
         super().__init__()
         frequencies = 100 / 1000 ** (torch.arange(WAVES) / WAVES)
-        self.register_buffer("frequencies", frequencies, persistent=False)
+        phases = torch.tensor([0, torch.pi / 2])  # a sine, and a cosine
+        self.register_buffer("frequencies", frequencies.repeat(2), persistent=False)
+        self.register_buffer("phases", phases.repeat_interleave(WAVES), persistent=False)
         self.w_g = nn.Linear(2 * 4 * WAVES, heads)
         # Start where every pair passes the ReLU, as a pair that is cut off gets no gradient.
         nn.init.normal_(self.w_g.weight, std=0.01)
@@ -28,6 +31,6 @@ class GeometryBias(nn.Module):
         key_centre, key_sides = centres_and_sides(key_boxes[:, None])
         distance = (query_centre - key_centre).abs() / query_sides + 1e-3
         ratios = torch.cat([distance, query_sides / key_sides], -1).log()  # (B, Q, K, 4)
-        angles = (ratios[..., None] * self.frequencies).flatten(-2)
-        gate = self.w_g(torch.cat([angles.sin(), angles.cos()], -1)).float().relu()
+        waves = torch.addcmul(self.phases, ratios[..., None], self.frequencies).sin_()
+        gate = self.w_g(waves.flatten(-2)).float().relu()
         return (gate + 1e-6).log().permute(0, 3, 1, 2)

@@ -57,7 +57,7 @@ class Head(nn.Module):
     def forward(
         self, current: Objects, context: Context, record: list[Attended] | None = None
     ) -> Prediction:
-        """Classify the proposals (B, Q) of B frames. Each stage's attention is added to `record`."""
+        """Classify the proposals (B, Q) of B frames. Each stage adds its attention to `record`."""
         return self.predictor(self.enhance(current, context, record))
 
     def enhance(

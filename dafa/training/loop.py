@@ -118,15 +118,16 @@ def _batches(draw: Draw, seed: int, numbers: range, prefetch: bool) -> Iterator[
 
 
 def _optimiser(task: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-    trained = [parameter for parameter in task.parameters() if parameter.requires_grad]
-    paper = schedule.recipe == "paper"
-    weights = [parameter for parameter in trained if parameter.ndim > 1]
-    biases = [parameter for parameter in trained if parameter.ndim == 1]
+    members: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in task.named_parameters():
+        if parameter.requires_grad:
+            treatment = schedule.factor_and_decay(parameter.ndim == 1, "backbone." in name)
+            members.setdefault(treatment, []).append(parameter)
     groups = [
-        {"params": weights, "rate_factor": 1, "weight_decay": 1e-4 if paper else 0.05},
-        {"params": biases, "rate_factor": 2 if paper else 1, "weight_decay": 0},
+        {"params": parameters, "rate_factor": factor, "weight_decay": decay}
+        for (factor, decay), parameters in members.items()
     ]
-    if paper:
+    if schedule.recipe == "paper":
         return torch.optim.SGD(groups, schedule.rate, momentum=0.9)
     return torch.optim.AdamW(groups, schedule.rate, fused=True)
 

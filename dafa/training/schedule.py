@@ -18,3 +18,9 @@ class Schedule:
             return self.rate * warm_up * (1 if 3 * step < 2 * self.steps else 0.1)
         warm_up = min((step + 1) / (0.05 * self.steps), 1)
         return self.rate * warm_up * (1 + math.cos(math.pi * step / self.steps)) / 2
+
+    def factor_and_decay(self, bias: bool, pretrained: bool) -> tuple[float, float]:
+        """A parameter's multiple of the rate, and its weight decay."""
+        if self.recipe == "paper":
+            return (2, 0) if bias else (1, 1e-4)
+        return 0.1 if pretrained else 1, 0 if bias else 0.05

@@ -1,0 +1,80 @@
+"""The trained links of the cache, as a study sees them, however they are trained."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+from torch import nn
+
+from dafa import storage
+from dafa.experiments.cache import Cache, Key
+from dafa.experiments.datasets import Data, Part
+from dafa.experiments.pretrained import identify_weights
+from dafa.experiments.profiles import Profile
+from dafa.experiments.variants import Variant
+from dafa.hardware import Hardware
+from dafa.inference.proposing import ProposalSource, Proposer
+from dafa.models.faster_rcnn import FasterRCNN
+from dafa.models.head import Head
+from dafa.models.settings import ProposerSettings
+from dafa.storage import Arrays
+from dafa.tensors import to_arrays, to_tensors
+from dafa.training.loop import seeded
+
+Model = TypeVar("Model", bound=nn.Module)
+Sources = Callable[[int], ProposalSource]  # from a video's position in its data set
+
+
+@dataclass(frozen=True, eq=False)
+class Trained(Generic[Model]):
+    model: Model
+    losses: np.ndarray  # one a step
+
+
+def pack(model: nn.Module, losses: np.ndarray) -> Arrays:
+    return storage.nested("weights", to_arrays(model.state_dict())) | {"losses": losses}
+
+
+def unpack(arrays: Arrays, build: Callable[[], Model], device: str) -> Trained[Model]:
+    with seeded(0):
+        model = build()
+    model.load_state_dict(to_tensors(storage.part("weights", arrays)))
+    return Trained(model.to(device).eval().requires_grad_(False), arrays["losses"])
+
+
+class Chain(ABC):
+    def __init__(self, profile: Profile, data: Data, hardware: Hardware, cache: Cache) -> None:
+        self.profile, self.data, self.hardware, self.cache = profile, data, hardware, cache
+        self.size = profile.head_size(len(data.classes))
+        self.head_hardware, self.processes = hardware, 1
+
+    @abstractmethod
+    def detector(self, variant: Variant, seed: int) -> Trained[FasterRCNN]: ...
+
+    @abstractmethod
+    def head(self, variant: Variant, seed: int) -> Trained[Head]: ...
+
+    @abstractmethod
+    def sources(self, variant: Variant, seed: int, part: Part) -> Sources: ...
+
+    @abstractmethod
+    def keys(self, variant: Variant, seed: int, part: Part) -> list[Key]:
+        """The keys of all that `head` and `sources` return, found without computing either."""
+
+    def proposer(self, variant: Variant, seed: int) -> Proposer:
+        return Proposer(self.detector(variant, seed).model, self.hardware, self.flow_reach(variant))
+
+    def settings(self, variant: Variant) -> ProposerSettings:
+        return self.profile.proposer_settings(self.size.classes, variant.large_backbone)
+
+    def flow_reach(self, variant: Variant) -> int:
+        if not variant.flow_window:
+            return 0
+        return max(self.profile.scaled_window(variant.flow_window) // 2, 1)
+
+    def starting_point(self, variant: Variant) -> tuple[object, ...]:
+        settings = self.settings(variant)
+        weights = identify_weights(settings.backbone, self.profile.weights)
+        return settings, weights, self.hardware.precision

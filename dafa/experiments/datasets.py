@@ -1,0 +1,116 @@
+"""The videos that a profile trains and scores on, generated or read from a folder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from dafa.data.classes import VID_CLASSES, YOUTUBE_CLASSES
+from dafa.data.dataset import Dataset
+from dafa.data.generator import generate
+from dafa.data.read import Splits, fingerprint, read_splits, read_youtube_objects
+from dafa.errors import UserError
+from dafa.experiments.cache import Key
+from dafa.experiments.profiles import Profile
+from dafa.experiments.sources import imported_by
+
+UNSEEN_CLASSES = tuple(YOUTUBE_CLASSES.values())
+HEAD_SHARE = 3  # of real training data, one part in this many is kept from the detector
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A data set that is loaded only if some result is not in the cache."""
+
+    title: str
+    key: Key
+    load: Callable[[], Dataset]
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        return self.load()
+
+
+@dataclass(frozen=True)
+class Data:
+    classes: tuple[str, ...]
+    detector: Part  # trains the detector, or the whole model end to end
+    heads: Part  # videos that the detector has not seen, so that its proposals are as at test time
+    val: Part
+    unseen: Part | None  # another domain, for Table 9
+
+
+def data_for(profile: Profile) -> Data:
+    data = _real(profile) if profile.data else _generated(profile)
+    return (
+        replace(data, unseen=_youtube(profile, data.classes)) if profile.youtube_objects else data
+    )
+
+
+def _generated(profile: Profile) -> Data:
+    def part(title: str, split: str, videos: int, *look: object) -> Part:
+        arguments = (split, videos, profile.video_length, *look)
+        key = Key.of("data", (), arguments, imported_by("dafa.data.generator"))
+        return Part(f"{videos} {title}", key, lambda: generate(*arguments))  # type: ignore[arg-type]
+
+    unseen = (f"unseen-{profile.split}", profile.unseen_videos, "openmoji", UNSEEN_CLASSES)
+    return Data(
+        VID_CLASSES,
+        part("generated videos", "detector", profile.detector_videos),
+        part("generated videos", "heads", profile.head_videos),
+        part(f"generated {profile.split} videos", profile.split, profile.val_videos),
+        part("generated videos in other artwork", *unseen),
+    )
+
+
+def _real(profile: Profile) -> Data:
+    path = Path(profile.data)
+    limit = profile.detector_videos or None
+    stills = limit if profile.stills else 0
+    splits = read_splits(
+        path, train_videos=limit, val_videos=profile.val_videos or None, stills=stills
+    )
+    content = fingerprint(path, stills=profile.stills)
+    code = {*imported_by("dafa.data.read"), __name__}
+
+    def part(dataset: Dataset, title: str, *settings: object) -> Part:
+        key = Key.of("data", (), (content, *settings), code)
+        return Part(f"{len(dataset.videos)} {title} of {path.name}", key, lambda: dataset)
+
+    detector, heads = _share(splits, profile.end_to_end)
+    chosen = (limit, stills, profile.end_to_end)
+    return Data(
+        splits.train.classes,
+        part(detector, "videos and stills", "detector", *chosen),
+        part(heads, "videos and stills", "heads", *chosen),
+        part(splits.val, "val videos", "val", profile.val_videos),
+        None,
+    )
+
+
+def _share(splits: Splits, end_to_end: bool) -> tuple[Dataset, Dataset]:
+    classes, everything = splits.train.classes, splits.train.videos + splits.stills.videos
+    if end_to_end:
+        return Dataset(classes, everything), Dataset(classes, ())
+    if len(splits.train.videos) < 2:
+        raise UserError("Training needs at least two videos: one for the detector, one for heads.")
+    rng, held_out = np.random.default_rng(0), set()
+    for videos in (splits.train.videos, splits.stills.videos):
+        held_out |= {videos[row] for row in rng.permutation(len(videos))[::HEAD_SHARE]}
+    return (
+        Dataset(classes, tuple(video for video in everything if video not in held_out)),
+        Dataset(classes, tuple(video for video in everything if video in held_out)),
+    )
+
+
+def _youtube(profile: Profile, classes: tuple[str, ...]) -> Part:
+    if classes != VID_CLASSES:
+        raise UserError(
+            "YouTube-Objects needs a model of the 30 VID classes, in their usual order."
+        )
+    path, limit = Path(profile.youtube_objects), profile.unseen_videos or None
+    key = Key.of("data", (), (fingerprint(path), limit), imported_by("dafa.data.read"))
+    title = f"YouTube-Objects, {f'at most {limit}' if limit else 'all'} test shots"
+    return Part(title, key, lambda: read_youtube_objects(path, limit))

@@ -1,0 +1,218 @@
+"""Profiles: one code path at several sizes. Every parameter is validated here."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from dafa.errors import UserError, check_choice
+from dafa.models.design import HeadSize
+from dafa.models.settings import ARCHITECTURES, ProposerSettings
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The defaults are `quick`'s. docs/profiles.md describes each parameter."""
+
+    name: str = "quick"
+
+    # Data
+    data: str = ""
+    youtube_objects: str = ""
+    stills: bool = True
+    split: str = "val"
+    video_length: int = 60
+    detector_videos: int = 2400
+    head_videos: int = 420
+    val_videos: int = 90
+    unseen_videos: int = 30
+
+    # Model
+    backbone: str = "resnet18"
+    large_backbone: str = "resnext50"
+    weights: str = "hub"
+    conv5: bool = False
+    trained_blocks: int = 2
+    short_side: int = 112
+    long_side: int = 176
+    rpn_channels: int = 128
+    proposals: int = 32
+    pool: int = 3
+    dim: int = 128
+    heads: int = 4
+    window: int = 7
+
+    # Training on cached proposals
+    detector_steps: int = 700
+    detector_rate: float = 0.002
+    head_steps: int = 800
+    head_rate: float = 0.004
+    large_share: float = 0.5
+
+    # Training end to end
+    end_to_end: bool = False
+    steps: int = 120_000
+    rate: float = 0.001
+    batch: int = 4
+    processes: int = 0
+    checkpoint_every: int = 2000
+
+    # The run
+    seed: int = 0
+    seeds: int = 1
+    table_5_seeds: int = 1
+    rows: str = ""
+    policy_file: str = ""
+    device: str = "auto"
+    precision: str = "auto"
+
+    def proposer_settings(self, classes: int, large: bool = False) -> ProposerSettings:
+        shared = {f.name: getattr(self, f.name) for f in fields(ProposerSettings)[1:]}
+        backbone = self.large_backbone if large else self.backbone
+        return ProposerSettings(classes, **shared | {"backbone": backbone})
+
+    def head_size(self, classes: int) -> HeadSize:
+        return HeadSize(classes, self.dim, self.heads, self.proposals)
+
+    def scaled_window(self, paper_window: int) -> int:
+        """The odd number nearest to the same proportion of this profile's window."""
+        return 2 * int(paper_window * self.window / 25 / 2) + 1
+
+    def seeds_for(self, table: int | None = None) -> range:
+        count = max(self.seeds, self.table_5_seeds) if table == 5 else self.seeds
+        return range(self.seed, self.seed + count)
+
+    @property
+    def chosen_rows(self) -> list[str]:
+        return [row.strip() for row in self.rows.split(",") if row.strip()]
+
+
+_QUICK = Profile()
+_PAPER_MODEL = {f.name: f.default for f in fields(ProposerSettings)[1:]}
+PROFILES = {
+    "smoke": replace(
+        _QUICK,
+        name="smoke",
+        video_length=16,
+        detector_videos=120,
+        head_videos=12,
+        val_videos=4,
+        unseen_videos=3,
+        window=3,
+        detector_steps=100,
+        head_steps=10,
+        large_share=0.05,
+    ),
+    "quick": _QUICK,
+    "laptop": replace(
+        _QUICK,
+        name="laptop",
+        detector_videos=5000,
+        head_videos=750,
+        val_videos=150,
+        unseen_videos=60,
+        detector_steps=1200,
+        head_steps=1000,
+        large_share=1.0,
+        seeds=3,
+        table_5_seeds=8,
+    ),
+    "paper": replace(
+        _QUICK,
+        name="paper",
+        **_PAPER_MODEL,  # type: ignore[arg-type]
+        large_backbone="resnext101",
+        heads=16,
+        window=25,
+        end_to_end=True,
+        detector_videos=0,
+        val_videos=0,
+        unseen_videos=0,
+    ),
+}
+PARAMETERS = {field.name: field.type for field in fields(Profile) if field.name != "name"}
+REAL_FRAME_SIZE = {"short_side": 192, "long_side": 320}  # the small profiles', on real footage
+
+_PATHS = ("data", "youtube_objects", "policy_file")
+_ALL_IF_ZERO = ("detector_videos", "val_videos", "unseen_videos")
+_MAY_BE_ZERO = ("seed", "trained_blocks", "processes", *_ALL_IF_ZERO)
+_CHOICES = {
+    "backbone": tuple(ARCHITECTURES),
+    "large_backbone": tuple(ARCHITECTURES),
+    "split": ("val", "dev"),
+    "precision": ("auto", "fp32", "bf16", "fp16"),
+}
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def load_profile(name: str = "quick", settings: Mapping[str, Any] | None = None) -> Profile:
+    """A named profile with some parameters changed. Values may be text, as on a command line."""
+    check_choice("profile", name, PROFILES)
+    changes = {key: _parse(key, value) for key, value in (settings or {}).items()}
+    base = PROFILES[name]
+    if changes.get("data") and not base.end_to_end:
+        changes = REAL_FRAME_SIZE | changes
+    profile = replace(base, **changes)
+    _check_together(profile)
+    return profile
+
+
+def _parse(name: str, value: Any) -> Any:
+    check_choice("parameter", name, sorted(PARAMETERS))
+    kind, text = PARAMETERS[name], str(value)
+    if kind is bool:
+        check_choice(f"value of {name}", text.lower(), _TRUTH)
+        return _TRUTH[text.lower()]
+    if kind in (int, float):
+        return _parse_number(name, text, int if kind is int else float)
+    if name in _CHOICES:
+        check_choice(name, text, _CHOICES[name])
+    if name == "device" and not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text):
+        raise UserError(f"Unknown device {text!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    if (name in _PATHS and text) or (name == "weights" and text not in ("hub", "random")):
+        return str(_existing(name, Path(text).expanduser()))
+    return text
+
+
+def _parse_number(name: str, text: str, kind: type) -> float:
+    try:
+        number = kind(text)
+    except ValueError:
+        wanted = "a whole number" if kind is int else "a number"
+        raise UserError(f"{name} must be {wanted}, not {text!r}.") from None
+    if not math.isfinite(number) or number < 0 or (number == 0 and name not in _MAY_BE_ZERO):
+        least = "0 or more" if name in _MAY_BE_ZERO else "above 0"
+        raise UserError(f"{name} must be {least}, not {text}.")
+    return number
+
+
+def _existing(name: str, path: Path) -> Path:
+    if path.exists():
+        return path.resolve()
+    folder = next(parent for parent in path.absolute().parents if parent.is_dir())
+    nearby = sorted(child.name for child in folder.iterdir() if not child.name.startswith("."))
+    choices = " (or use hub or random)" if name == "weights" else ""
+    held = ", ".join(nearby[:30]) or "nothing"
+    raise UserError(f"{name}: {path} does not exist{choices}. {folder} holds: {held}.")
+
+
+def _check_together(profile: Profile) -> None:
+    if profile.name == "paper" and not profile.data:
+        raise UserError(
+            "The paper profile needs --data PATH: an ILSVRC2015 folder with Data/ and Annotations/."
+        )
+    if profile.dim % profile.heads:
+        raise UserError(f"dim ({profile.dim}) must be a multiple of heads ({profile.heads}).")
+    if profile.window % 2 == 0:
+        raise UserError(f"window must be an odd number of frames, not {profile.window}.")
+    if profile.processes and profile.batch % profile.processes:
+        raise UserError(f"batch ({profile.batch}) must be a multiple of processes.")
+    if profile.trained_blocks > 4:
+        raise UserError("trained_blocks is at most 4; 0 trains every stage after the first.")
+    if profile.data and profile.split != "val":
+        raise UserError("Only generated videos have a dev split; with data, split must be val.")
+    for name in _ALL_IF_ZERO:
+        if not profile.data and not getattr(profile, name):
+            raise UserError(f"{name} may be 0, meaning all, only with data.")

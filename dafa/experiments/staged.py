@@ -1,0 +1,142 @@
+"""The small profiles' chain: one detector, its cached proposals, and a head for each variant."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dafa.data.dataset import Dataset
+from dafa.experiments.cache import Key
+from dafa.experiments.chain import Chain, Sources, Trained, pack, unpack
+from dafa.experiments.datasets import Part
+from dafa.experiments.pretrained import load_weights
+from dafa.experiments.sources import imported_by
+from dafa.experiments.variants import Variant
+from dafa.inference.proposing import StoredProposals
+from dafa.models.faster_rcnn import FasterRCNN
+from dafa.models.head import Head
+from dafa.models.proposals import Proposals
+from dafa.storage import Arrays
+from dafa.tensors import to_arrays, to_tensors
+from dafa.training.detector import train_detector
+from dafa.training.heads import train_head
+from dafa.training.runs import Runs, plan_runs
+from dafa.training.schedule import Schedule
+
+Result = TypeVar("Result")
+HELD = 6  # detectors and sets of proposals that stay loaded
+
+
+class StagedChain(Chain):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.head_hardware = self.hardware.for_heads()
+        self._held: dict[Key, Any] = {}
+
+    def detector(self, variant: Variant, seed: int = 0) -> Trained[FasterRCNN]:
+        """One for each backbone, trained with the profile's seed whatever the head's."""
+        settings, profile = self.settings(variant), self.profile
+
+        def compute() -> Arrays:
+            weights = load_weights(settings.backbone, profile.weights)
+            data, schedule = self.data.detector.dataset, self._detector_schedule(variant)
+            trained = train_detector(data, settings, weights, schedule, profile.seed, self.hardware)
+            return pack(*trained)
+
+        def build(arrays: Arrays) -> Trained[FasterRCNN]:
+            return unpack(arrays, lambda: FasterRCNN(settings), self.hardware.device)
+
+        return self._get(self._detector_key(variant), compute, build)
+
+    def training_proposals(self, variant: Variant) -> tuple[Runs, Proposals]:
+        """A few short runs of frames from each of the videos kept for the heads."""
+
+        def compute() -> Arrays:
+            data = self.data.heads.dataset
+            runs = plan_runs(data, *self._run_settings(variant))
+            proposals = self._propose(variant, data, runs.frames, "Training proposals")
+            return proposals | {f"runs/{name}": array for name, array in vars(runs).items()}
+
+        def build(arrays: Arrays) -> tuple[Runs, Proposals]:
+            runs = Runs(*(arrays.pop(f"runs/{name}") for name in Runs.__dataclass_fields__))
+            return runs, Proposals(**to_tensors(arrays))
+
+        return self._get(self._training_key(variant), compute, build)
+
+    def sources(self, variant: Variant, seed: int, part: Part) -> Sources:
+        videos = part.dataset.videos
+        starts = np.cumsum([0, *(video.length for video in videos)])
+
+        def compute() -> Arrays:
+            frames = [(row, n) for row, video in enumerate(videos) for n in range(video.length)]
+            return self._propose(variant, part.dataset, np.array(frames), "Proposals to score")
+
+        key = self._proposals_key(variant, part)
+        stored = self._get(key, compute, lambda arrays: Proposals(**to_tensors(arrays)))
+        return lambda row: StoredProposals(videos[row], stored[starts[row] : starts[row + 1]])
+
+    def head(self, variant: Variant, seed: int) -> Trained[Head]:
+        def compute() -> Arrays:
+            start = self.detector(variant).model.predictor
+            cached = (self.data.heads.dataset, *self.training_proposals(variant))
+            recipe = (self._head_schedule(), seed, self.head_hardware, f"Head of {variant.name}")
+            return pack(*train_head(variant.design, self.size, start, *cached, *recipe))
+
+        arrays = self.cache.get(self._head_key(variant, seed), compute)
+        return unpack(arrays, lambda: Head(variant.design, self.size), self.hardware.device)
+
+    def keys(self, variant: Variant, seed: int, part: Part) -> list[Key]:
+        return [self._head_key(variant, seed), self._proposals_key(variant, part)]
+
+    def _propose(self, variant: Variant, data: Dataset, frames: np.ndarray, title: str) -> Arrays:
+        return to_arrays(vars(self.proposer(variant, 0).propose_all(data, frames, title)))
+
+    def _get(
+        self, key: Key, compute: Callable[[], Arrays], build: Callable[[Arrays], Result]
+    ) -> Result:
+        if not key.reusable:
+            return build(compute())
+        result = self._held.pop(key) if key in self._held else build(self.cache.get(key, compute))
+        self._held = dict([*self._held.items(), (key, result)][-HELD:])
+        return result
+
+    def _share(self, variant: Variant, amount: int) -> int:
+        return max(round(amount * (self.profile.large_share if variant.large_backbone else 1)), 1)
+
+    def _detector_schedule(self, variant: Variant) -> Schedule:
+        steps = self._share(variant, self.profile.detector_steps)
+        return Schedule(steps, self.profile.detector_rate, "short", batches_per_step=1)
+
+    def _head_schedule(self) -> Schedule:
+        return Schedule(self.profile.head_steps, self.profile.head_rate, "short", 1)
+
+    def _run_settings(self, variant: Variant) -> tuple[int, int, int]:
+        profile = self.profile
+        return self._share(variant, profile.head_videos), profile.window // 2, profile.seed
+
+    def _detector_key(self, variant: Variant) -> Key:
+        recipe = self.starting_point(variant), self._detector_schedule(variant), self.profile.seed
+        return _key("detector", self.data.detector.key, recipe, "dafa.training.detector")
+
+    def _proposals_key(self, variant: Variant, part: Part) -> Key:
+        parents = [self._detector_key(variant), part.key]
+        code = imported_by("dafa.inference.proposing")
+        return Key.of("proposals", parents, self.flow_reach(variant), code)
+
+    def _training_key(self, variant: Variant) -> Key:
+        parent = self._proposals_key(variant, self.data.heads)
+        return _key("proposals", parent, self._run_settings(variant), "dafa.training.runs")
+
+    def _head_key(self, variant: Variant, seed: int) -> Key:
+        recipe = (
+            variant.design,
+            self.size,
+            self._head_schedule(),
+            seed,
+            self.head_hardware.precision,
+        )
+        return _key("head", self._training_key(variant), recipe, "dafa.training.heads")
+
+
+def _key(link: str, parent: Key, settings: object, module: str) -> Key:
+    return Key.of(link, [parent], settings, {*imported_by(module), __name__, Chain.__module__})

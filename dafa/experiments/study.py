@@ -1,0 +1,200 @@
+"""A study: one profile's data and models, and the results of any variant on them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dafa.boxes import Detections
+from dafa.data.dataset import Dataset
+from dafa.experiments import scoring
+from dafa.experiments.cache import Cache, Key
+from dafa.experiments.chain import Chain, Trained
+from dafa.experiments.datasets import Part, data_for
+from dafa.experiments.joint import JointChain
+from dafa.experiments.launch import spread
+from dafa.experiments.policy_file import PolicyFile
+from dafa.experiments.profiles import Profile, load_profile
+from dafa.experiments.sources import imported_by
+from dafa.experiments.staged import StagedChain
+from dafa.experiments.variants import DAFA_G, Variant
+from dafa.hardware import Hardware
+from dafa.inference.reading import Reading
+from dafa.inference.video import VideoRun
+from dafa.metrics.intervals import Estimate
+from dafa.models.faster_rcnn import FasterRCNN
+from dafa.models.head import Head
+from dafa.models.settings import ARCHITECTURES
+from dafa.progress import progress
+from dafa.storage import Arrays
+
+
+class Study:
+    """Each method computes what it needs, and whatever that needs, unless the cache has it.
+
+    Where a method takes a `seed`, the default is the profile's first.
+    """
+
+    def __init__(
+        self,
+        profile: str | Profile = "quick",
+        settings: Mapping[str, Any] | None = None,
+        cache: Cache | None = None,
+    ) -> None:
+        self.profile = load_profile(profile, settings) if isinstance(profile, str) else profile
+        self.hardware = Hardware.choose(self.profile.device, self.profile.precision)
+        self.cache = cache or Cache()
+        self.data = data_for(self.profile)
+        chain = JointChain if self.profile.end_to_end else StagedChain
+        self.chain: Chain = chain(self.profile, self.data, self.hardware, self.cache)
+
+    def __repr__(self) -> str:
+        return f"Profile {self.profile.name}: {self.data.val.title}; {self.hardware.describe()}"
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.data.classes
+
+    @property
+    def val(self) -> Dataset:
+        return self.data.val.dataset
+
+    def detector(self, variant: Variant = DAFA_G, seed: int | None = None) -> Trained[FasterRCNN]:
+        return self.chain.detector(variant, self._seed(seed))
+
+    def head(self, variant: Variant, seed: int | None = None) -> Trained[Head]:
+        return self.chain.head(variant, self._seed(seed))
+
+    def reading(self, variant: Variant) -> Reading:
+        """The variant's test-time settings, with its window scaled to this profile."""
+        return replace(variant.reading, window=self.profile.scaled_window(variant.reading.window))
+
+    def runs(
+        self, variant: Variant, seed: int | None = None, part: Part | None = None
+    ) -> Callable[[int], VideoRun]:
+        """A function from a validation video's position to the variant's run on it."""
+        seed, part = self._seed(seed), part or self.data.val
+        head, reading = self.chain.head(variant, seed).model, self.reading(variant)
+        sources, videos = self.chain.sources(variant, seed, part), len(part.dataset.videos)
+
+        def run(video: int) -> VideoRun:
+            other = sources((video + 1) % videos) if reading.other_video else None
+            hardware = self.chain.head_hardware
+            return VideoRun(sources(video), head, reading, (seed, video), hardware, other)
+
+        return run
+
+    def detections(
+        self, variant: Variant, seed: int | None = None, part: Part | None = None, keep: bool = True
+    ) -> Detections:
+        """The variant's detections in every frame of the validation videos."""
+        seed, part = self._seed(seed), part or self.data.val
+        key = self.key(variant, seed, part)
+
+        def compute() -> Arrays:
+            # Another process would not have code that was defined in a notebook.
+            portable = key.reusable or isinstance(variant.reading.policy, PolicyFile)
+            if self.chain.processes == 1 or not portable:
+                return self._detect(variant, seed, part)
+            self.head(variant, seed)  # train before the processes ask for it
+            job = partial(_detect_share, self.profile, self.cache, variant, seed, part.key)
+            shares = spread(job, self.chain.processes, self.hardware)
+            joined = Detections.join(Detections(**share) for share in shares)
+            return joined[np.argsort(joined.videos, kind="stable")].columns()
+
+        return Detections(**self.cache.get(key, compute, keep or self.profile.end_to_end))
+
+    def accuracy(self, variant: Variant, seeds: Iterable[int] | None = None) -> Estimate:
+        """mAP@0.5 in percent on the validation videos, over the profile's seeds."""
+        return self.scores(variant, scoring.accuracy, seeds)["map"]
+
+    def scores(
+        self,
+        variant: Variant,
+        score: Callable[[Dataset, Detections], Arrays],
+        seeds: Iterable[int] | None = None,
+        part: Part | None = None,
+    ) -> dict[str, Estimate]:
+        part = part or self.data.val
+
+        def one_seed(seed: int) -> Arrays:
+            # Detections are large and quick to make again, so only their scores are kept.
+            return score(part.dataset, self.detections(variant, seed, part, keep=False))
+
+        return self.over_seeds(variant, score, one_seed, seeds, part)
+
+    def over_seeds(
+        self,
+        variant: Variant,
+        measure: Callable[..., Any],
+        one_seed: Callable[[int], Arrays],
+        seeds: Iterable[int] | None = None,
+        part: Part | None = None,
+    ) -> dict[str, Estimate]:
+        """Cache `one_seed` for each seed, under the variant and the code of `measure`."""
+        ours = measure.__module__.startswith("dafa.")
+        code = imported_by(measure.__module__) if ours else ()
+        results = []
+        for seed in self.profile.seeds_for() if seeds is None else seeds:
+            parent = self.key(variant, seed, part or self.data.val)
+            key = Key.of("scores", [parent], measure.__name__, code, reusable=ours)
+            results.append(self.cache.get(key, partial(one_seed, seed)))
+        return {name: Estimate.of(result[name] for result in results) for name in results[0]}
+
+    def key(self, variant: Variant, seed: int, part: Part) -> Key:
+        """The key of the variant's detections. A policy of your own is never cached."""
+        parents, reading = self.chain.keys(variant, seed, part), self.reading(variant)
+        code = {*imported_by("dafa.inference.video"), __name__}
+        return Key.of("detections", parents, (reading, seed), code, isinstance(reading.policy, str))
+
+    def describe(self, variant: Variant) -> str:
+        """What really runs for this variant, at this profile's size."""
+        design, reading, profile = variant.design, self.reading(variant), self.profile
+        parts = [ARCHITECTURES[self.chain.settings(variant).backbone].title]
+        if variant.large_backbone and not profile.end_to_end and profile.large_share != 1:
+            parts[0] += f" on {profile.large_share:.0%} of the schedule"
+        if variant.flow_window:
+            parts.append(f"flow over {2 * self.chain.flow_reach(variant) + 1} frames")
+        if design.local_stages:
+            parts.append(f"{len(design.local_stages)} local, window {reading.window}")
+        if design.long_range:
+            parts.append("long-range queue")
+        if design.global_stages:
+            each = self.chain.size.per_reference(design)
+            policy = getattr(reading.policy, "__name__", reading.policy)
+            parts.append(
+                f"{design.global_stages} global, {policy} memory {reading.capacity * each}"
+            )
+            parts += [f"reads {reading.read * each}"] * bool(reading.read)
+            parts += ["from another video"] * reading.other_video
+        return ", ".join(parts if len(parts) > 1 else [*parts, "single frame"])
+
+    def _detect(
+        self, variant: Variant, seed: int, part: Part, share: slice = slice(None)
+    ) -> Arrays:
+        run, videos = self.runs(variant, seed, part), range(len(part.dataset.videos))[share]
+        shown = progress(
+            videos, f"Detecting with {variant.name}", unit="video", disable=share.start
+        )
+        return Detections.join(run(v).detections().replace(videos=v) for v in shown).columns()
+
+    def _seed(self, seed: int | None) -> int:
+        return self.profile.seed if seed is None else seed
+
+
+def _detect_share(
+    profile: Profile,
+    cache: Cache,
+    variant: Variant,
+    seed: int,
+    data: Key,
+    hardware: Hardware,
+    rank: int,
+    processes: int,
+) -> Arrays:
+    """One process's videos. Each takes whole videos, since each video has a memory of its own."""
+    study = Study(replace(profile, device=hardware.device, processes=1), cache=cache)
+    part = next(part for part in (study.data.val, study.data.unseen) if part and part.key == data)
+    return study._detect(variant, seed, part, slice(rank, None, processes))

@@ -1,0 +1,105 @@
+"""Frames, boxes and crops, on matplotlib axes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+from PIL import Image
+
+from dafa.boxes import Detections, overlap
+from dafa.data.dataset import Video
+from dafa.metrics.failures import SHOWN_SCORE
+from dafa.viz.style import GREEN, RED, Plot, plot
+
+BOX_KEY = "Dashed white: the truth. Green: a correct detection. Red: a wrong one."
+
+
+def read_frames(video: Video, frames: Sequence[int] | np.ndarray) -> dict[int, np.ndarray]:
+    distinct = sorted(set(map(int, frames)))
+    return dict(zip(distinct, video.source.read(distinct), strict=True))
+
+
+def condition(video: Video, frame: int) -> str:
+    """How a frame is degraded, if the video records that."""
+    kinds = [kind for kind, frames in video.degradations.items() if frames[frame]]
+    return ", ".join(kinds) or ("clean" if video.degradations else "")
+
+
+def caption(video: Video, frame: int) -> str:
+    return ", ".join(filter(None, [f"frame {frame}", condition(video, frame)]))
+
+
+def crop(image: np.ndarray, box: np.ndarray, side: int = 64) -> np.ndarray:
+    """What lies under a box, stretched to a square as ROIAlign sees it."""
+    limit = np.array(image.shape[1::-1])
+    low = np.clip(box[:2], 0, limit - 1)
+    high = np.clip(box[2:], low + 1, limit)
+    region = (float(low[0]), float(low[1]), float(high[0]), float(high[1]))
+    return np.asarray(Image.fromarray(image).resize((side, side), Image.Resampling.BICUBIC, region))
+
+
+def show_image(axes: Axes, image: np.ndarray, title: str = "", border: str = "") -> None:
+    height, width = image.shape[:2]
+    axes.imshow(image, extent=(0, width, height, 0), interpolation="antialiased")
+    axes.set(xticks=[], yticks=[], title=title, xlim=(0, width), ylim=(height, 0))
+    for spine in axes.spines.values():
+        spine.set(visible=bool(border), color=border or "none", linewidth=3)
+
+
+def draw_box(
+    axes: Axes, box: np.ndarray, colour: str, text: str = "", dashed: bool = False
+) -> None:
+    x1, y1, x2, y2 = map(float, box)
+    outline = {"linestyle": "--", "linewidth": 1.2} if dashed else {"linewidth": 2}
+    axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=colour, **outline))  # type: ignore[arg-type]
+    if text:
+        right, top = x1 > 0.6 * axes.get_xlim()[1], y1 < 0.13 * axes.get_ylim()[0]
+        axes.text(
+            x2 if right else x1,
+            y1,
+            text,
+            ha="right" if right else "left",
+            va="top" if top else "bottom",
+            color="black" if colour == "white" else "white",
+            fontsize=8,
+            clip_on=True,
+            in_layout=False,
+            bbox={"facecolor": colour, "edgecolor": "none", "pad": 1},
+        )
+
+
+def draw_detections(
+    axes: Axes, found: Detections, truth: Detections, classes: Sequence[str], most: int = 5
+) -> None:
+    """One frame's truth, and its confident detections coloured by whether they are right."""
+    for box in truth.boxes:
+        draw_box(axes, box, "white", dashed=True)
+    found = found[np.argsort(-found.scores, kind="stable")[:most]]
+    found, free, marks = found[found.scores >= SHOWN_SCORE], np.ones(len(truth), bool), []
+    for box, label, score in zip(found.boxes, found.labels, found.scores, strict=True):
+        fits = overlap(truth.boxes, box) * (free & (truth.labels == label))
+        if right := bool(len(truth) and fits.max() >= 0.5):
+            free[fits.argmax()] = False
+        marks.append((box, GREEN if right else RED, f"{classes[label]} {score:.2f}"))
+    for mark in reversed(marks):  # the best goes on top
+        draw_box(axes, *mark)
+
+
+def film_strip(
+    video: Video, frames: Sequence[int], classes: Sequence[str], found: Detections | None = None
+) -> Plot:
+    """Some frames side by side, with their truth or with the detections `found` in this video."""
+    images = read_frames(video, frames)
+    with plot(2.4 * len(frames), 2.4 * video.height / video.width + 0.5) as figure:
+        for axes, frame in zip(
+            figure.subplots(1, len(frames), squeeze=False)[0], frames, strict=True
+        ):
+            show_image(axes, images[frame], caption(video, frame))
+            truth = video.truth_at(frame)
+            if found is not None:
+                draw_detections(axes, found[found.frames == frame], truth, classes)
+                continue
+            for box, label in zip(truth.boxes, truth.labels, strict=True):
+                draw_box(axes, box, "white", classes[label], dashed=True)
+    return figure

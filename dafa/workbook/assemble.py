@@ -1,0 +1,38 @@
+"""Writing the report's README from the results in its folder."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from dafa.workbook.report import write_whole
+from dafa.workbook.sections import Section, introduction, read_run, sections
+
+
+def assemble(folder: Path) -> None:
+    run = read_run(folder)
+    blocks = [f"# DAFA reproduced: the `{run['profile']}` profile", *map(_text, introduction(run))]
+    for section in sections(folder):
+        blocks += _markdown(section)
+    text = "\n\n".join(blocks) + "\n"
+    write_whole(folder / "README.md", lambda path: path.write_text(text, "utf-8", newline="\n"))
+
+
+def _markdown(section: Section) -> list[str]:
+    blocks = [f"## {section.title}", *map(_text, section.text)]
+    if (table := section.table) is not None:
+        header = [_cells(table.columns), "|" + " --- |" * table.shape[1]]
+        blocks.append("\n".join([*header, *(_cells(line) for line in table.to_numpy())]))
+    if section.picture:
+        blocks.append(f"![{section.title}]({section.picture})")
+    if section.csv:
+        blocks.append(f"All values: [{section.csv}]({section.csv})")
+    return blocks
+
+
+def _cells(values: Iterable[object]) -> str:
+    return "| " + " | ".join(_text(str(value)) for value in values) + " |"
+
+
+def _text(text: str) -> str:
+    """Names from the user's data must not become markup. An underscore within a word is safe."""
+    return re.sub(r"[\\`*\[\]<>|&$~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))

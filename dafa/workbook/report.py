@@ -1,0 +1,81 @@
+"""The report's folder, as a notebook writes to it."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+from uuid import uuid4
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Drawn = TypeVar("Drawn", bound="Figure")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid4().hex}{path.suffix}")
+    try:
+        write(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class Report:
+    """Saves into `folder`. With none, as when you step through a notebook, it only shows."""
+
+    def __init__(self, folder: str | Path = "") -> None:
+        self.folder = Path(folder) if folder else None
+
+    def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
+        """Save a tidy table as CSV, and return it in a form that is easier to read."""
+        if self.folder:
+            safe = table.map(_as_text).astype(table.dtypes)
+            write_whole(
+                self.folder / f"{name}.csv",
+                lambda path: safe.to_csv(path, index=False, lineterminator="\n"),
+            )
+        return widen(table) if "metric" in table else table
+
+    def figure(self, name: str, figure: Drawn) -> Drawn:
+        if self.folder:
+            write_whole(self.folder / f"{name}.png", lambda path: figure.savefig(path, dpi=100))
+        return figure
+
+
+def widen(table: pd.DataFrame, titles: Mapping[str, str] | None = None) -> pd.DataFrame:
+    """One line a row, as text. A lone or a scored metric has ours and the paper's side by side."""
+    columns: dict[str, dict[str, str]] = {}
+    compact = table.metric.nunique() > 3
+    for line in table.itertuples():
+        row, title = str(line.row), (titles or {}).get(str(line.metric), str(line.metric))
+        digits = 2 if line.metric == "time_ms" else 1 if pd.notna(line.seeds) else 0
+        ours = _number(line.measured, digits)
+        paper = _number(
+            line.paper, 1 if str(line.metric).startswith(("map", "time", "corloc")) else 0
+        )
+        if pd.notna(line.low) and not (compact and str(line.metric).startswith("corloc_")):
+            ours += f" ({_number(line.low, digits)} to {_number(line.high, digits)})"
+        if compact:
+            columns.setdefault(title, {})[row] = f"{ours} [{paper}]".strip() if paper else ours
+        else:
+            columns.setdefault(f"{title}, measured", {})[row] = ours
+            columns.setdefault(f"{title}, paper", {})[row] = paper
+    wide = pd.DataFrame(columns, index=list(dict.fromkeys(table.row))).fillna("")
+    wide = wide.loc[:, (wide != "").any()]
+    if compact and table.paper.notna().any():
+        wide.columns.name = "measured [paper]"
+    return wide.assign(setting=table.groupby("row").setting.first())
+
+
+def _number(value: object, digits: int) -> str:
+    return "" if pd.isna(value) else f"{value:.{digits}f}"  # type: ignore[call-overload]
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run text such as a class named "=1+1" as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
