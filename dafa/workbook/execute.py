@@ -20,6 +20,10 @@ class OwnKernelManager(AsyncKernelManager):
     def _no_registered_kernels(self) -> KernelSpecManager:
         return KernelSpecManager(kernel_dirs=[])
 
+    @default("transport_encryption")
+    def _encrypt_where_supported(self) -> str:
+        return "auto"
+
 
 def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> None:
     """Run a notebook in a fresh kernel. Its progress bars go to standard error."""
@@ -34,6 +38,7 @@ def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> None
             dict(parameters),
             kernel_name="python3",
             kernel_manager_class=OwnKernelManager,
+            shutdown_kernel="immediate",
             progress_bar=False,
             request_save_on_cell_execute=False,
             stderr_file=sys.stderr,
