@@ -1,0 +1,1 @@
+"""The interactive explorers, in core ipywidgets. `dafa.viz.explorers` opens each in one call."""

@@ -1,0 +1,122 @@
+"""What every explorer shares: controls over a picture, a sentence about it, and a still."""
+
+from abc import ABC, abstractmethod
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from html import escape
+from io import BytesIO
+from textwrap import wrap
+from typing import Any
+
+import ipywidgets as ui
+
+from dafa.viz.style import RED
+from dafa.viz.widgets.canvas import FAINT, LINE, SCALE, WIDTH, Canvas
+
+View = tuple[Canvas, str]  # a picture, and what it shows in words
+_LABEL = {"description_width": "initial"}
+
+
+class Explorer(ABC):
+    """As a cell's result it shows `widget`, or a still where there is no kernel.
+
+    The controls are attributes, so code can work them too: `explorer.frame.value = 12`.
+    """
+
+    title: str
+
+    def __init__(self, rows: Sequence[Sequence[ui.Widget]], watched: Sequence[ui.Widget]) -> None:
+        self.picture = ui.Image(format="jpeg", layout={"width": "100%", "margin": "6px 0 0 0"})
+        self._words, self._alarm = ui.HTML(), ui.HTML()
+        line = {"flex_flow": "row wrap", "align_items": "center", "grid_gap": "4px 14px"}
+        controls = [ui.HBox(row, layout=line | {"margin": "2px 0"}) for row in rows]
+        self.widget = ui.VBox(
+            [*controls, self._alarm, self.picture, self._words], layout={"max_width": f"{WIDTH}px"}
+        )
+        self.widget.add_class("dafa-explorer")
+        self.error = ""
+        self._drawing = False
+        self._show()
+        for control in watched:
+            control.observe(lambda _: self.respond(), "value")
+
+    @abstractmethod
+    def draw(self) -> View:
+        """Read the controls, bring those that depend on others up to date, and draw."""
+
+    def respond(self, action: Callable[[], object] = lambda: None) -> None:
+        """Act and redraw. Jupyter hides a callback's exception in its log, so show it too."""
+        if self._drawing:  # one control has changed another
+            return
+        self._drawing = True
+        try:
+            action()
+            self._show()
+        except Exception as error:
+            self.error = f"{type(error).__name__}: {error}"
+            style = f"border: 2px solid {RED}; padding: 6px 10px; line-height: 1.4"
+            text = f"The picture below is out of date. {escape(self.error)}"
+            self._alarm.value = f'<div role="alert" style="{style}">{text}</div>'
+            raise
+        finally:
+            self._drawing = False
+
+    def button(self, text: str, tooltip: str, action: Callable[[], object]) -> ui.Button:
+        button = ui.Button(description=text, tooltip=tooltip, layout={"width": "auto"})
+        button.on_click(lambda _: self.respond(action))
+        return button
+
+    def still(self) -> bytes:
+        """What is shown now, as a PNG."""
+        lines, top = wrap(self.summary, 130), 30
+        below = top + self._canvas.image.height / SCALE + 4
+        page = Canvas(below + LINE * len(lines) + 4)
+        used = page.text(0, 4, self.title, size=15, bold=True)
+        page.text(used + 14, 7, "A still picture. Run the cell to use the controls.", FAINT)
+        page.paste(0, top, self._canvas.image)
+        for number, line in enumerate(lines):
+            page.text(0, below + LINE * number, line)
+        buffer = BytesIO()
+        page.image.reduce(SCALE).save(buffer, "png")
+        return buffer.getvalue()
+
+    def _show(self) -> None:
+        self._canvas, self.summary = self.draw()
+        self.picture.value = self._canvas.jpeg()
+        style = "line-height: 1.5; min-height: 3em"
+        self._words.value = f'<div role="status" style="{style}">{escape(self.summary)}</div>'
+        self.error = self._alarm.value = ""
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return self.widget._repr_mimebundle_(**options) | {
+            "image/png": b64encode(self.still()).decode(),
+            "text/plain": f"{self.title}. {self.summary}",
+        }
+
+
+def menu(label: str, options: Sequence[Any], value: Any = None, width: int = 220) -> ui.Dropdown:
+    chosen = {} if value is None else {"value": value}
+    return ui.Dropdown(
+        description=label, options=options, style=_LABEL, layout={"width": f"{width}px"}, **chosen
+    )
+
+
+def slider(label: str, low: int, high: int, value: int, **options: Any) -> ui.IntSlider:
+    layout = {"flex": "1 1 260px"}
+    return ui.IntSlider(value, low, high, description=label, style=_LABEL, layout=layout, **options)
+
+
+def player(played: ui.IntSlider, interval: int) -> ui.Play:
+    """Buttons that move a slider, one step every `interval` milliseconds."""
+    play = ui.Play(value=played.value, min=played.min, max=played.max, interval=interval)
+    ui.dlink((played, "max"), (play, "max"))
+    ui.jslink((played, "value"), (play, "value"))  # in the browser, where it cannot lag
+    return play
+
+
+def offer(control: ui.Dropdown, options: Sequence[tuple[str, Any]], value: Any) -> None:
+    """Change a menu's options, and choose `value` if it is among them."""
+    if tuple(options) != control.options:
+        control.options = options
+    values = [option for _, option in options]
+    control.value = value if value in values else next(iter(values), None)

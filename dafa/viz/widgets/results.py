@@ -1,0 +1,162 @@
+"""The results browser: methods side by side on one video, and the frames where they disagree."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import ipywidgets as ui
+import numpy as np
+
+from dafa.boxes import Detections
+from dafa.data.dataset import Video
+from dafa.metrics.failures import SHOWN_SCORE
+from dafa.viz.pictures import BOX_KEY, caption
+from dafa.viz.style import BLUE, GREEN, GREY, RED, colour_of
+from dafa.viz.widgets.album import Album
+from dafa.viz.widgets.canvas import FAINT, INK, PALE, PAPER, WIDTH, Area, Canvas
+from dafa.viz.widgets.comparison import Comparison, Judged, compare
+from dafa.viz.widgets.explorer import Explorer, View, player, slider
+from dafa.viz.widgets.subject import HELD_VIDEOS, Subject
+
+DRAWN = 10  # boxes of one method in one frame
+GAP, LANE, LANE_NAMES = 16, 17, 170
+
+
+class ResultsBrowser(Explorer):
+    """Controls: `video`, `threshold`, `frame`, and the buttons `earlier` and `later`."""
+
+    title = "Results browser"
+
+    def __init__(self, methods: Mapping[str, Subject], video: int) -> None:
+        self._methods, self._subject = methods, next(iter(methods.values()))
+        self._album = lru_cache(HELD_VIDEOS)(Album)
+        self._results = lru_cache(HELD_VIDEOS)(self._detect)
+        self._compare = lru_cache(HELD_VIDEOS)(self._compare_at)
+
+        self.video = self._subject.menu(video)
+        self.threshold = ui.FloatSlider(
+            SHOWN_SCORE,
+            min=0.01,
+            max=0.99,
+            step=0.01,
+            description="Show scores from",
+            style={"description_width": "initial"},
+            layout={"flex": "1 1 260px"},
+        )
+        disputed = self.comparison.disputed
+        start = disputed[len(disputed) // 2] if len(disputed) else 0
+        self.frame = slider("Frame", 0, self._video.length - 1, int(start))
+        self.earlier = self.button(
+            "Previous disagreement", "Jump back to where they differ", lambda: self._jump(-1)
+        )
+        self.later = self.button(
+            "Next disagreement", "Jump on to where they differ", lambda: self._jump(1)
+        )
+        super().__init__(
+            [
+                [self.video, self.threshold],
+                [player(self.frame, 250), self.frame, self.earlier, self.later],
+            ],
+            [self.video, self.threshold, self.frame],
+        )
+
+    @property
+    def comparison(self) -> Comparison:
+        return self._compare(self.video.value, self.threshold.value)
+
+    def draw(self) -> View:
+        video, comparison = self._video, self.comparison
+        self.frame.max = video.length - 1
+        frame, count = self.frame.value, len(comparison.methods)
+        self.earlier.disabled = self.later.disabled = not len(comparison.disputed)
+
+        columns = 2 if count in (1, 2, 4) else 3
+        width = (WIDTH - GAP * (columns - 1)) / columns
+        height = min(width * video.height / video.width, 340 if count <= 2 else 230)
+        bottom = 26 + -(-count // columns) * (height + 30)
+        lanes = _lanes(video, comparison)
+        canvas = Canvas(bottom + LANE * len(lanes) + 72)
+
+        verdict = "disagree" if frame in comparison.disputed else "agree"
+        told = f"{video.name}, {caption(video, frame)}: the methods {verdict}"
+        canvas.text(0, 2, told, size=15, bold=True)
+        sentences = [f"{told}."]
+        for number, (name, judged) in enumerate(comparison.methods.items()):
+            row, column = divmod(number, columns)
+            area = Area(column * (width + GAP), 50 + row * (height + 30), width, height)
+            sentences.append(f"{name}: {self._draw_method(canvas, area, name, judged)}.")
+        if frame in video.labelled:
+            canvas.text(0, bottom, BOX_KEY, FAINT, 11)
+        timeline = Area(LANE_NAMES, bottom + 28, WIDTH - LANE_NAMES - 12, LANE * len(lanes))
+        _draw_timeline(canvas, timeline, lanes, frame)
+        sentences.append(f"They disagree in {len(comparison.disputed)} of {video.length} frames.")
+        return canvas, " ".join(sentences)
+
+    @property
+    def _video(self) -> Video:
+        return self._subject.videos[self.video.value]
+
+    def _detect(self, position: int) -> dict[str, Detections]:
+        return {name: method.run(position).detections() for name, method in self._methods.items()}
+
+    def _compare_at(self, position: int, threshold: float) -> Comparison:
+        return compare(self._subject.videos[position], self._results(position), threshold)
+
+    def _jump(self, direction: int) -> None:
+        """To the nearest disputed frame that way, going round at the ends."""
+        disputed = self.comparison.disputed
+        if len(disputed):
+            steps = (direction * (disputed - self.frame.value) - 1) % self._video.length
+            self.frame.value = int(disputed[steps.argmin()])
+
+    def _draw_method(self, canvas: Canvas, area: Area, name: str, judged: Judged) -> str:
+        video, frame, found = self._video, self.frame.value, judged.found
+        rows, labelled = np.flatnonzero(found.frames == frame), frame in video.labelled
+        shown = self._album(video).show(canvas, area, frame)
+        shown.truth(video.truth_at(frame))
+        for row in rows[:DRAWN][::-1]:  # the best goes on top
+            colour = (GREEN if judged.right[row] else RED) if labelled else BLUE
+            text = f"{self._subject.classes[found.labels[row]]} {found.scores[row]:.2f}"
+            shown.box(found.boxes[row], colour, text)
+
+        tally = f"{len(rows)} detected"
+        if labelled:
+            wrong, missed = judged.wrong[frame], judged.missed[frame]
+            tally = f"{len(rows) - wrong} right, {wrong} wrong, {missed} missed"
+        canvas.fill(Area(area.x, area.y - 17, 11, 11), colour_of(name))
+        used = canvas.text(area.right, area.y - 18, tally, FAINT, 11, align=1)
+        canvas.text(area.x + 16, area.y - 20, name, size=13, bold=True, room=area.width - used - 22)
+        return tally
+
+
+Lane = tuple[str, str, np.ndarray]  # its name, its colour, and whether each frame is marked
+
+
+def _lanes(video: Video, comparison: Comparison) -> list[Lane]:
+    frames = np.arange(video.length)
+    lanes = [("Methods disagree", INK, np.isin(frames, comparison.disputed))]
+    if video.degradations:
+        lanes.append(("Frame is degraded", PALE, np.any(list(video.degradations.values()), 0)))
+    if len(video.labelled):
+        labelled = np.isin(frames, video.labelled)
+        for name, judged in comparison.methods.items():
+            mistaken = labelled & (judged.wrong + judged.missed > 0)
+            lanes.append((f"Errors of {name}", colour_of(name), mistaken))
+    return lanes
+
+
+def _draw_timeline(canvas: Canvas, area: Area, lanes: list[Lane], frame: int) -> None:
+    length = len(lanes[0][2])
+    step = area.width / length
+    for number, (name, colour, marked) in enumerate(lanes):
+        y = area.y + LANE * number
+        canvas.text(area.x - 8, y, name, size=11, align=1, room=area.x - 8)
+        canvas.fill(Area(area.x, y, area.width, LANE - 3), PAPER)
+        edges = np.flatnonzero(np.diff(marked, prepend=False, append=False))
+        for start, stop in edges.reshape(-1, 2).tolist():
+            width = max(step * (stop - start), 1)
+            canvas.fill(Area(area.x + step * start, y, width, LANE - 3), colour)
+    for tick in range(0, length, max(round(length / 60), 1) * (5 if length > 20 else 1)):
+        canvas.text(area.x + step * (tick + 0.5), area.bottom + 4, str(tick), GREY, 10, align=0.5)
+    canvas.text(area.x + area.width / 2, area.bottom + 20, "frame", FAINT, 11, align=0.5)
+    cursor = Area(area.x + step * frame - 2, area.y - 4, step + 4, area.height + 5)
+    canvas.outline(cursor, RED, 2)
