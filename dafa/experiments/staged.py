@@ -78,7 +78,8 @@ class StagedChain(Chain):
     def head(self, variant: Variant, seed: int) -> Trained[Head]:
         def compute() -> Arrays:
             start = self.detector(variant).model.predictor
-            cached = (self.data.heads.dataset, *self.training_proposals(variant))
+            runs, proposals = self.training_proposals(variant)
+            cached = self.data.heads.dataset, runs, proposals
             recipe = (self._head_schedule(), seed, self.head_hardware, f"Head of {variant.name}")
             return pack(*train_head(variant.design, self.size, start, *cached, *recipe))
 

@@ -46,7 +46,7 @@ def frame_times(study: Study, variants: Sequence[Variant], seeds: Iterable[int])
 def count_keys(run: VideoRun) -> dict[str, int]:
     """The stages that run on a video's last frame, and the keys they read, summed over stages."""
     stages = run.trace(run.source.video.length - 1).stages
-    counts = {}
+    counts: dict[str, int] = {}
     for kind in ("local", "global"):
         keys = [len(stage.keys) for stage in stages if stage.name.startswith(kind)]
         counts |= {f"{kind}_stages": len(keys), f"{kind}_keys": sum(keys)}

@@ -22,6 +22,7 @@ class HeadDesign:
     all_proposals: bool = False  # a reference frame gives every proposal, not the top quarter
     reference_frames: int = 4  # in a training sample: N_ref
     training_share: float = 0.5  # of their proposals, which DAMM keeps; 1 keeps all
+    training_confidence: float = 0.0  # the class confidence that they need, as in OGEMN's memory
 
     def __post_init__(self) -> None:
         check_choice("attention", self.attention, ("aggregation", "transformer"))

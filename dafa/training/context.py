@@ -1,13 +1,13 @@
 """What a head reads in training: a few frames stand in for the memory and the window."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from dafa.memory.diverse import damm
 from dafa.models.head import Context, Head
-from dafa.models.proposals import Objects
+from dafa.models.proposals import Objects, Proposals
 
 LOCAL_REFERENCES = 2
 
@@ -21,11 +21,16 @@ class References:
     earlier: Tensor  # (B, 3): another window, which plays the long-range memory
 
 
-def training_context(head: Head, pool: Objects, references: References) -> Context:
+def training_context(head: Head, pool: Proposals, references: References) -> Context:
     design, size = head.design, head.size
     memory = None
     if design.global_stages:
-        memory = pool.gather(references.scattered, size.per_reference(design))
+        writable = pool
+        if design.training_confidence:
+            writable = replace(
+                pool, valid=pool.valid & (pool.confidence >= design.training_confidence)
+            )
+        memory = writable.gather(references.scattered, size.per_reference(design))
         if design.training_share < 1:
             memory = keep_diverse(memory, design.training_share)
     if not design.local_stages:

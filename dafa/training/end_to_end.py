@@ -13,7 +13,7 @@ from dafa.models import flow
 from dafa.models.design import HeadDesign, HeadSize
 from dafa.models.faster_rcnn import FasterRCNN
 from dafa.models.head import Head
-from dafa.models.proposals import Objects
+from dafa.models.proposals import Proposals
 from dafa.models.settings import ProposerSettings
 from dafa.training.context import LOCAL_REFERENCES, References, training_context
 from dafa.training.frames import batch_of, load_frames
@@ -87,10 +87,10 @@ class VideoDetector(nn.Module):
         truth = (targets.boxes, targets.valid)
         current, scored = proposer.propose(own, sizes[:1], frames[:1], head.size.proposals, truth)
         count = head.size.per_reference(head.design)
-        pool = current.bare()[:, :count]
+        pool = current[:, :count]
         if len(maps) > 1 and (head.design.global_stages or head.design.local_stages):
             others, _ = proposer.propose(maps[1:], sizes[1:], frames[1:], count)
-            pool = Objects.join([pool, others])
+            pool = Proposals.join([pool, others])
 
         prediction = head(current, training_context(head, pool, sample.references))
         losses = rpn_losses(scored, targets, rng)

@@ -9,7 +9,7 @@ from dafa.hardware import Hardware
 from dafa.models.design import HeadDesign, HeadSize
 from dafa.models.head import Head
 from dafa.models.predictor import Predictor
-from dafa.models.proposals import Objects
+from dafa.models.proposals import Proposals
 from dafa.training.context import References, training_context
 from dafa.training.loop import seeded, train
 from dafa.training.losses import Targets, detection_losses
@@ -20,7 +20,7 @@ BATCH = 16
 
 
 class HeadTask(nn.Module):
-    def __init__(self, head: Head, proposals: Objects, targets: Targets) -> None:
+    def __init__(self, head: Head, proposals: Proposals, targets: Targets) -> None:
         super().__init__()
         self.head, self.proposals, self.targets = head, proposals, targets
 
@@ -39,7 +39,7 @@ def train_head(
     start: Predictor,
     data: Dataset,
     runs: Runs,
-    proposals: Objects,
+    proposals: Proposals,
     schedule: Schedule,
     seed: int,
     hardware: Hardware,
@@ -63,5 +63,5 @@ def train_head(
         references = References(*map(torch.from_numpy, rows))
         return torch.from_numpy(runs.rows[clip, run, place]), references
 
-    task = HeadTask(head, proposals.bare().to(hardware.device), targets.to(hardware.device))
+    task = HeadTask(head, proposals.to(hardware.device), targets.to(hardware.device))
     return head, train(task, draw, schedule, seed, hardware, title)

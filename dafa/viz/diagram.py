@@ -14,7 +14,7 @@ def framework(models: Mapping[str, Lanes]) -> Plot:
     """Each side lane feeds the steps of the current frame's lane whose names start like it."""
     longest = max(len(lanes["current"]) for lanes in models.values())
     heights = [len(lanes) + 0.3 for lanes in models.values()]
-    with plot(1.4 * longest, 1.25 * sum(heights), "white") as figure:
+    with plot(1.6 * longest, 1.2 * sum(heights), "white") as figure:
         grid = figure.subplots(len(models), 1, height_ratios=heights, squeeze=False)[:, 0]
         for axes, (name, lanes) in zip(grid, models.items(), strict=True):
             axes.set_title(name, loc="left", fontweight="bold", fontsize=12)

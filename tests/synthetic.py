@@ -1,0 +1,46 @@
+"""Random proposals and heads, for tests that need no images."""
+
+import numpy as np
+import torch
+
+from dafa.boxes import Detections
+from dafa.data.dataset import Video
+from dafa.inference.proposing import StoredProposals
+from dafa.inference.video import VideoRun
+from dafa.models.design import HeadSize
+from dafa.models.head import Head
+from dafa.models.proposals import Proposals
+from dafa.training.loop import seeded
+
+SIZE = HeadSize(classes=3, dim=8, heads=2, proposals=20)  # 20, 5 and 1: the paper's, over 15
+
+
+def random_source(length, seed=0):
+    with seeded(seed):
+        shape = (length, SIZE.proposals)
+        low = 50 * torch.rand(*shape, 2)
+        proposals = Proposals(
+            features=torch.rand(*shape, SIZE.dim),
+            boxes=torch.cat([low, low + 5 + 40 * torch.rand(*shape, 2)], -1),
+            frames=torch.arange(length)[:, None].expand(shape),
+            valid=torch.ones(shape, dtype=torch.bool),
+            objectness=torch.rand(shape).sort(descending=True).values,
+            labels=torch.randint(3, shape),
+            confidence=torch.rand(shape),
+        )
+    video = Video("random", 100, 100, length, None, Detections.of(), np.arange(length))
+    return StoredProposals(video, proposals)
+
+
+def random_head(design):
+    """A new head ignores its keys, so give every weight a random value."""
+    with seeded(0):
+        head = Head(design, SIZE)
+        for name, parameter in head.named_parameters():
+            if "geometry" not in name:
+                torch.nn.init.normal_(parameter, std=0.4)
+    return head
+
+
+def run_of(variant, source, **options):
+    return VideoRun(source, random_head(variant.design), variant.reading, **options)

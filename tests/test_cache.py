@@ -1,0 +1,166 @@
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dafa
+from dafa.cli.main import main
+from dafa.experiments.cache import Cache, Key
+from dafa.experiments.study import Study
+from dafa.experiments.variants import DAFA_G, FGFA, FIFO_G, MAMBA
+from dafa.models.aggregation import FeatureAggregation
+
+LINKS = ["detector", "training proposals", "val proposals", "head", "detections"]
+PRINT_KEYS = """
+from dafa.experiments.study import Study
+from dafa.experiments.variants import DAFA_G
+from test_cache import keys
+print(*keys(Study("smoke"), DAFA_G))
+"""
+TINY = {
+    "weights": "random",
+    "detector_steps": 2,
+    "head_steps": 2,
+    "head_videos": 2,
+    "val_videos": 2,
+}
+
+
+def keys(study, variant, seed=0):
+    chain, val = study.chain, study.data.val
+    head, proposals = chain.keys(variant, seed, val)
+    found = [chain._detector_key(variant), chain._training_key(variant), proposals, head]
+    return [key.digest for key in (*found, study.key(variant, seed, val))]
+
+
+def changed(before, after):
+    return [link for link, old, new in zip(LINKS, before, after, strict=True) if old != new]
+
+
+def python(code, *arguments, **options):
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("settings", "variant", "expected"),
+    [
+        ({"detector_steps": 7}, DAFA_G, LINKS),
+        ({"precision": "fp16"}, DAFA_G, LINKS),
+        ({"seed": 1}, DAFA_G, LINKS),
+        ({"head_videos": 7}, DAFA_G, ["training proposals", "head", "detections"]),
+        ({"val_videos": 7}, DAFA_G, ["val proposals", "detections"]),
+        ({"head_rate": 0.1}, DAFA_G, ["head", "detections"]),
+        ({"heads": 2}, DAFA_G, ["head", "detections"]),
+        ({"seeds": 5, "rows": "a", "large_share": 1, "steps": 3}, DAFA_G.but("renamed"), []),
+        ({}, DAFA_G.but(capacity=3), ["detections"]),
+        ({}, DAFA_G.but(policy="fifo"), ["detections"]),
+        ({}, DAFA_G.but(global_stages=1), ["head", "detections"]),
+        ({}, FGFA, LINKS[1:]),
+    ],
+)
+def test_a_parameter_changes_what_depends_on_it_and_only_that(study, settings, variant, expected):
+    assert changed(keys(study, DAFA_G), keys(Study("smoke", settings), variant)) == expected
+
+
+def test_variants_that_differ_only_at_test_time_share_a_head(study):
+    assert changed(keys(study, MAMBA), keys(study, FIFO_G)) == ["detections"]
+
+
+@pytest.mark.parametrize(
+    ("module", "addition", "expected"),
+    [
+        ("models/aggregation.py", "EDITED = 1", ["head", "detections"]),
+        ("models/rpn.py", "EDITED = 1", LINKS),
+        ("memory/policies.py", "EDITED = 1", ["detections"]),
+        ("models/backbone.py", "# only a comment", []),
+    ],
+)
+def test_source_changes_what_depends_on_it_and_only_that(
+    study, tmp_path, module, addition, expected
+):
+    shutil.copytree(Path(dafa.__file__).parent, tmp_path / "dafa")
+    with (tmp_path / "dafa" / module).open("a") as file:
+        file.write(f"{addition}\n")
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    output, _ = python(PRINT_KEYS, cwd=tmp_path, env=environment).communicate()
+    assert changed(keys(study, DAFA_G), output.split()) == expected
+
+
+def test_results_are_reused_and_code_from_a_notebook_is_not_cached(tmp_path, monkeypatch):
+    cache = Cache(tmp_path)
+
+    def files():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.safetensors")}
+
+    Study("smoke", TINY, cache).accuracy(DAFA_G)
+    stored, study, calls = files(), Study("smoke", TINY, cache), []
+    study.accuracy(DAFA_G)
+    assert len(stored) == 5 and files() == stored
+
+    def policy(candidates, capacity, rng):
+        calls.append("policy")
+        return [0]
+
+    def forward(self, queries, *_):
+        calls.append("forward")
+        return queries
+
+    study.accuracy(DAFA_G.but(policy=policy))
+    forward.__module__ = "__main__"
+    monkeypatch.setattr(FeatureAggregation, "forward", forward)
+    study.accuracy(DAFA_G)
+    assert set(calls) == {"policy", "forward"} and files() == stored
+
+
+SLOW_RUN = """
+    import sys, time, numpy as np
+    from pathlib import Path
+    from dafa.experiments.cache import Cache, Key
+
+    def compute(name, seconds):
+        print("computing", name, flush=True)
+        time.sleep(seconds)
+        return {"value": np.arange(3)}
+
+    cache = Cache(Path(sys.argv[1]))
+    for name, seconds in (("first", 0), ("second", float(sys.argv[2]))):
+        assert cache.get(Key.of("head", (), name, ()), lambda: compute(name, seconds))["value"][2] == 2
+"""
+
+
+def test_two_runs_share_the_cache_and_compute_each_result_once(tmp_path):
+    runs = [python(SLOW_RUN, tmp_path, 1.5) for _ in range(2)]
+    lines = [line for run in runs for line in run.communicate()[0].splitlines()]
+    assert sorted(lines) == ["computing first", "computing second"]
+    assert [run.returncode for run in runs] == [0, 0]
+
+
+def test_a_killed_run_loses_only_the_step_in_progress(tmp_path):
+    with python(SLOW_RUN, tmp_path, 60) as run:
+        assert [run.stdout.readline() for _ in range(2)][-1] == "computing second\n"
+        run.kill()
+    assert python(SLOW_RUN, tmp_path, 0).communicate(timeout=30)[0] == "computing second\n"
+
+
+def test_a_damaged_result_is_computed_again_and_strided_arrays_survive(tmp_path):
+    cache, key, value = Cache(tmp_path), Key.of("head", (), 1, ()), np.arange(6).reshape(2, 3).T
+    cache.get(key, lambda: {"value": value})
+    assert np.array_equal(cache.get(key, dict)["value"], value)
+    cache.path(key).write_bytes(cache.path(key).read_bytes()[:-4])
+    assert cache.get(key, lambda: {"other": value}).keys() == {"other"}
+
+
+def test_clearing_removes_only_the_caches_own_files(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("DAFA_CACHE", str(tmp_path))
+    key, own = Key.of("model", (), 1, ()), tmp_path / "model" / "mine.safetensors"
+    Cache().get(key, lambda: {"value": np.ones(2)})
+    own.write_text("precious")
+    assert main(["cache", "info"]) == 0 and " 1 files" in capsys.readouterr().out
+    assert main(["cache", "clear"]) == 0
+    assert not Cache().path(key).exists() and own.exists()
