@@ -130,7 +130,8 @@ SLOW_RUN = """
 
     cache = Cache(Path(sys.argv[1]))
     for name, seconds in (("first", 0), ("second", float(sys.argv[2]))):
-        assert cache.get(Key.of("head", (), name, ()), lambda: compute(name, seconds))["value"][2] == 2
+        result = cache.get(Key.of("head", (), name, ()), lambda: compute(name, seconds))
+        assert result["value"][2] == 2
 """
 
 

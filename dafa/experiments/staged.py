@@ -79,9 +79,10 @@ class StagedChain(Chain):
         def compute() -> Arrays:
             start = self.detector(variant).model.predictor
             runs, proposals = self.training_proposals(variant)
-            cached = self.data.heads.dataset, runs, proposals
-            recipe = (self._head_schedule(), seed, self.head_hardware, f"Head of {variant.name}")
-            return pack(*train_head(variant.design, self.size, start, *cached, *recipe))
+            data, title = self.data.heads.dataset, f"Head of {variant.name}"
+            recipe = self._head_schedule(), seed, self.head_hardware, title
+            trained = train_head(variant.design, self.size, start, data, runs, proposals, *recipe)
+            return pack(*trained)
 
         arrays = self.cache.get(self._head_key(variant, seed), compute)
         return unpack(arrays, lambda: Head(variant.design, self.size), self.hardware.device)
