@@ -277,17 +277,19 @@ def test_limits_take_a_fixed_nested_sample(folder):
 
 
 def test_a_check_names_everything_missing(folder, tree, tmp_path):
-    for name in ("val.json", "clip.mp4", "still.png"):
+    for name in ("clip.mp4", "still.png"):
         (folder / name).unlink()
-    with pytest.raises(UserError, match=r"(?s)lacks: val.json, clip.mp4, still.png.*ILSVRC2015"):
+    with pytest.raises(UserError, match=r"(?s)lacks: still.png, clip.mp4.*COCO-VID"):
         check_folder(folder)
     shutil.rmtree(tree / "Annotations/DET")
     assert read_splits(tree, stills=0).stills.videos == ()
     shutil.rmtree(tree / "Data/VID/val/two")
     with pytest.raises(UserError, match="lacks: Data/VID/val/two, Annotations/DET/train"):
         check_folder(tree)
-    with pytest.raises(UserError, match=r"(?s)holds neither.*COCO-VID"):
+    with pytest.raises(UserError, match="holds an ILSVRC2015 folder"):
         check_folder(tmp_path)
+    with pytest.raises(UserError, match=r"(?s)holds no labels.*COCO-VID.*YOLO"):
+        check_folder(tree / "Data")
     with pytest.raises(UserError, match="does not exist"):
         read_splits(tmp_path / "typo")
 
@@ -356,7 +358,7 @@ def test_ilsvrc_parses_only_what_it_needs(tree):
         ("<xmax>20</xmax>", "", "<bndbox> has no <xmax>"),
         ("<xmax>20", "<xmax>1", "xmax < xmin"),
         ("<ymax>25", "<ymax>tall", "ymax is 'tall'"),
-        ("n02084071", "dog", "dog is not the WordNet id"),
+        ("n02084071", " ", "object 1: its <name> is blank"),
     ],
 )
 def test_bad_xml_is_named(tmp_path, old, new, message):

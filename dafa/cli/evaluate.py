@@ -18,7 +18,7 @@ from dafa.metrics.matching import FrameSet
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("what", choices=["detections"])
-    parser.add_argument("--truth", type=Path, required=True, help="COCO-VID JSON or a data folder")
+    parser.add_argument("--truth", type=Path, required=True, help="labels, as in docs/data.md")
     parser.add_argument("--predictions", type=Path, required=True, help="CSV, or COCO results")
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dafa.boxes import Detections
 from dafa.data.dataset import Dataset, Video
-from dafa.data.files import load_json, parse_count, parse_number, some_of
+from dafa.data.files import load_json, parse_count, parse_number, refuse_repeats
 from dafa.data.frames import FrameFolder, ImageFiles, Size, VideoFile
 from dafa.errors import UserError
 
@@ -62,18 +62,19 @@ def read_coco(path: Path) -> CocoDataset:
 
     def by_id(key: str, parse: Callable[[Record], T]) -> dict[str, T]:
         pairs = parse_records(path, key, document[key], lambda r: (parse_id(r["id"]), parse(r)))
-        _refuse_repeats(path, f"ids of {key}", (id_ for id_, _ in pairs))
+        refuse_repeats(path, f"ids of {key}", (id_ for id_, _ in pairs))
         return dict(pairs)
 
     categories = by_id("categories", lambda record: str(record["name"]))
-    _refuse_repeats(path, "names of categories", categories.values())
+    refuse_repeats(path, "names of categories", categories.values())
     clips = by_id("videos", _parse_clip) if document.get("videos") else {}
     images = by_id("images", lambda record: _parse_image(record, clips))
     _add_boxes(path, document["annotations"], images, list(categories))
 
     labelled = _clips_with_images(clips, images.values()) if clips else _stills(images.values())
-    _refuse_repeats(path, "names of videos", (clip.name for clip in labelled))
-    sources = tuple(_source(path, clip) for clip in labelled)
+    refuse_repeats(path, "names of videos", (clip.name for clip in labelled))
+    folder = _media_folder(path, labelled)
+    sources = tuple(_source(folder, clip) for clip in labelled)
     return CocoDataset(
         classes=tuple(categories.values()),
         videos=tuple(_video(path, *pair) for pair in zip(labelled, sources, strict=True)),
@@ -189,12 +190,22 @@ def _stills(images: Iterable[_Image]) -> list[_Clip]:
     return stills
 
 
-def _source(path: Path, clip: _Clip) -> Source:
+def _media_folder(path: Path, clips: list[_Clip]) -> Path:
+    """The file's own folder, or wherever else COCO, CVAT and FiftyOne put the media."""
+    subset = path.stem.rpartition("_")[2]  # the train2017 of instances_train2017.json
+    places = ("", "images", "data", subset, f"images/{subset}")
+    folders = [base / place for base in (path.parent, path.parent / "..") for place in places]
+    names = [name for c in clips[:20] for name in (c.file_name or c.name, c.images[0].file_name)]
+    holding = (f for f in folders if any(name and (f / name).exists() for name in names))
+    return next(holding, path.parent)
+
+
+def _source(folder: Path, clip: _Clip) -> Source:
     size = clip.images[0].size
-    media = path.parent / (clip.file_name or clip.name)
+    media = folder / (clip.file_name or clip.name)
     names = tuple(image.file_name for image in clip.images if image.file_name)
     if len(names) == len(clip.images) and not (clip.file_name and media.exists()):
-        return ImageFiles(path.parent, names, tuple(image.frame for image in clip.images), size)
+        return ImageFiles(folder, names, tuple(image.frame for image in clip.images), size)
     return (
         VideoFile(media, size) if media.suffix and not media.is_dir() else FrameFolder(media, size)
     )
@@ -202,15 +213,10 @@ def _source(path: Path, clip: _Clip) -> Source:
 
 def _video(path: Path, clip: _Clip, source: Source) -> Video:
     labelled = np.array([image.frame for image in clip.images], np.int64)
-    _refuse_repeats(path, f"frame_ids of video {clip.name}", labelled.tolist())
+    refuse_repeats(path, f"frame_ids of video {clip.name}", labelled.tolist())
     rows = np.array([box for image in clip.images for box in image.boxes]).reshape(-1, 6)
     frames = np.repeat(labelled, [len(image.boxes) for image in clip.images])
     truth = Detections.of(rows[:, :4], labels=rows[:, 4], frames=frames, tracks=rows[:, 5])
     assert source.size  # every image was checked to have one
     length = clip.length or int(labelled[-1]) + 1
     return Video(clip.name, *source.size, length, source, truth, labelled)
-
-
-def _refuse_repeats(path: Path, what: str, values: Iterable[object]) -> None:
-    if repeated := [value for value, uses in Counter(values).items() if uses > 1]:
-        raise UserError(f"{path}: the {what} must differ, but these repeat: {some_of(repeated)}.")

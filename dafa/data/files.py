@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,9 @@ from dafa.errors import UserError
 T = TypeVar("T")
 
 LARGEST_NUMBER = 2**31 - 1  # far above any pixel, frame or score, and safe in float32
+SIZE_LIMITS_MB = {"COCO JSON": 1000, "MOT text": 200, "one image's labels": 10, "settings": 10}
+DEEPEST_FOLDER = 6  # below a data folder
+SHEET_SUFFIX = ".samples.png"  # what `dafa train` draws, which is no image to train on
 
 
 @contextmanager
@@ -26,7 +30,24 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
 
 
+def check_size(path: Path, kind: str) -> None:
+    """Refuse a file that is too large for its kind, without reading it."""
+    with reading(path):
+        megabytes = path.stat().st_size / 1e6
+    if megabytes > (limit := SIZE_LIMITS_MB[kind]):
+        raise UserError(
+            f"{path} is {megabytes:,.0f} MB, over the limit of {limit:,} MB for {kind}."
+        )
+
+
+def load_text(path: Path, kind: str = "settings") -> str:
+    check_size(path, kind)
+    with reading(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
 def load_json(path: Path) -> Any:
+    check_size(path, "COCO JSON")
     with reading(path):
         try:
             return json.loads(path.read_bytes())
@@ -57,6 +78,16 @@ def names_in(folder: Path, suffixes: tuple[str, ...]) -> list[str]:
     return sorted(name for name in names if name.lower().endswith(suffixes) and name[0] != ".")
 
 
+def files_below(root: Path) -> list[Path]:
+    """Every file that is not hidden, down to a depth that also ends any loop of links."""
+    found = []
+    for folder, folders, names in os.walk(root, followlinks=True):
+        deeper = len(Path(folder).relative_to(root).parts) < DEEPEST_FOLDER
+        folders[:] = [name for name in folders if deeper and not name.startswith((".", "__MACOSX"))]
+        found += [Path(folder, n) for n in names if n[0] != "." and not n.endswith(SHEET_SUFFIX)]
+    return sorted(found)
+
+
 def shuffled(items: Iterable[T], name: Callable[[T], str]) -> list[T]:
     """An order that depends on the names alone, so it is the same on every machine."""
     return sorted(items, key=lambda item: hashlib.sha256(name(item).encode()).digest())
@@ -82,11 +113,16 @@ def some_of(names: Iterable[object], shown: int = 5) -> str:
     return ", ".join(listed[:shown]) + rest
 
 
-def refuse_missing(root: Path, missing: Sequence[Path], layouts: str) -> None:
+def refuse_repeats(path: Path, what: str, values: Iterable[object]) -> None:
+    if repeated := [value for value, uses in Counter(values).items() if uses > 1]:
+        raise UserError(f"{path}: the {what} must differ, but these repeat: {some_of(repeated)}.")
+
+
+def refuse_missing(root: Path, missing: Sequence[Path], advice: str) -> None:
     if missing:
         names = (path.relative_to(root) if path.is_relative_to(root) else path for path in missing)
         listed = some_of(dict.fromkeys(name.as_posix() for name in names), shown=30)
-        raise UserError(f"{root} lacks: {listed}.\n{layouts}")
+        raise UserError(f"{root} lacks: {listed}.\n{advice}")
 
 
 def describe_files(labels: Iterable[Path], media: Iterable[Path]) -> Iterator[bytes]:

@@ -7,10 +7,10 @@ published, as the reference scores were made.
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
-from xml.etree import ElementTree
 
 import numpy as np
 from tqdm import tqdm
@@ -21,14 +21,13 @@ from dafa.data.dataset import Dataset, Video
 from dafa.data.files import (
     describe_files,
     names_in,
-    parse_count,
-    parse_number,
     reading,
     sample,
     shuffled,
     spread,
 )
 from dafa.data.frames import NumberedImages, Size, image_size
+from dafa.data.voc import parse_xml
 from dafa.errors import UserError
 
 T = TypeVar("T")
@@ -39,13 +38,12 @@ STILLS_PER_CLASS = 2000
 SAMPLED_FILES = 5000  # what an estimate or a fingerprint opens of each part
 
 _LABELS = {wordnet_id: label for label, wordnet_id in enumerate(WORDNET_IDS.values())}
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 @dataclass(frozen=True)
 class _Annotation:
     size: Size
-    boxes: list[tuple[float, ...]]  # corners, label, track
+    boxes: Sequence[tuple[float, ...]]  # corners, label, track
 
     def clipped(self) -> "_Annotation":
         """Inside the image, and without the boxes that leaves empty."""
@@ -55,6 +53,17 @@ class _Annotation:
             for x1, y1, x2, y2, *rest in self.boxes
         ]
         return replace(self, boxes=[box for box in boxes if box[2] > box[0] and box[3] > box[1]])
+
+
+def is_imagenet(root: Path) -> bool:
+    """Are these ImageNet's own classes and splits? Any other such tree is read as VOC XML."""
+    folders = [root / "Annotations" / name for name in spread(annotated_folders(root, VAL), 20)]
+    files = [folder / name for folder in folders for name in spread(names_in(folder, (".xml",)), 3)]
+    names = set()
+    for file in files:
+        with suppress(UserError):  # a malformed file is reported if it is ever needed
+            names |= {box.name for box in parse_xml(file)[1]}
+    return bool(files) and names <= _LABELS.keys()
 
 
 def read_training_videos(root: Path, limit: int | None = None) -> Dataset:
@@ -185,38 +194,17 @@ def _pick_stills(root: Path, files: Iterable[str], cap: float) -> Iterator[tuple
 
 def _parse(root: Path, file: str) -> _Annotation:
     path = root / "Annotations" / file
-    with reading(path):
-        text = path.read_bytes()
-    try:
-        tree = ElementTree.fromstring(text)
-        width, height = (parse_count(_text(tree, "size", n), n) for n in ("width", "height"))
-        boxes: list[tuple[float, ...]] = []
-        for element in tree.findall("object"):
-            name = _text(element, "name")
-            if name not in _LABELS:
-                if file.startswith(STILLS):
-                    continue
-                raise ValueError(f"{name} is not the WordNet id of one of VID's 30 classes")
-            x1, y1, x2, y2 = (parse_number(_text(element, "bndbox", n), n) for n in _CORNERS)
-            if file.startswith(VAL) and (x2 < x1 or y2 < y1):
-                raise ValueError("a box has xmax < xmin or ymax < ymin")
-            track = parse_number(element.findtext("trackid", "-1"), "trackid")
-            boxes.append((x1, y1, x2, y2, _LABELS[name], track))
-    except ElementTree.ParseError as error:
-        raise UserError(f"{path} is not valid XML: {error}.") from error
-    except ValueError as error:
-        raise UserError(f"{path}: {error}.") from error
-    if boxes and not (width and height):
-        width, height = image_size(_image_of(root, file))
-    return _Annotation((width, height), boxes)
-
-
-def _text(element: ElementTree.Element, *tags: str) -> str:
-    for tag in tags:
-        if (child := element.find(tag)) is None:
-            raise ValueError(f"<{element.tag}> has no <{tag}>")
-        element = child
-    return (element.text or "").strip()
+    size, objects = parse_xml(path, ordered=file.startswith(VAL))
+    unknown = [found.name for found in objects if found.name not in _LABELS]
+    if unknown and not file.startswith(STILLS):
+        raise UserError(
+            f"{path}: {unknown[0]} is not the WordNet id of one of VID's 30 classes, "
+            "as the names in the other files are."
+        )
+    boxes = [(*o.corners, _LABELS[o.name], o.track) for o in objects if o.name in _LABELS]
+    if boxes and not all(size):
+        size = image_size(_image_of(root, file))
+    return _Annotation(size, boxes)
 
 
 def _truth(annotations: dict[int, _Annotation]) -> Detections:

@@ -1,16 +1,15 @@
-"""Read, check and fingerprint a data folder, whichever layout it has."""
+"""Read, check and fingerprint a data folder or file, whichever format it has."""
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from dafa.data import ilsvrc, youtube_objects
-from dafa.data.coco import read_coco
 from dafa.data.dataset import Dataset
-from dafa.data.files import describe_files, refuse_missing, sample, some_of
+from dafa.data.files import describe_files, refuse_missing, sample
+from dafa.data.layouts import LAYOUTS, read_labels
+from dafa.data.splits import Splits, joined, to_splits, validation_parts
 from dafa.data.youtube_objects import check_youtube_objects, read_youtube_objects
 from dafa.errors import UserError
 
@@ -20,26 +19,14 @@ __all__ = [
     "check_folder",
     "check_youtube_objects",
     "fingerprint",
+    "input_paths",
     "read_splits",
     "read_truth",
     "read_youtube_objects",
 ]
 
-COCO_VID, ILSVRC = "COCO-VID", "ILSVRC2015"
-LAYOUTS = (
-    "A data folder has one of two layouts:\n"
-    f"  {COCO_VID}: train.json, val.json, optionally stills.json, and the media that they name\n"
-    f"  {ILSVRC}: Data/ and Annotations/, each with VID/train, VID/val and, for stills, DET/train"
-)
-
-
-@dataclass(frozen=True)
-class Splits:
-    """Three data sets with one class list."""
-
-    train: Dataset
-    stills: Dataset
-    val: Dataset
+ILSVRC = "ILSVRC2015"
+_ILSVRC_ADVICE = f"To train without stills, add -p stills false.\n{LAYOUTS}"
 
 
 @dataclass(frozen=True)
@@ -49,6 +36,7 @@ class FolderSummary:
     val_videos: int
     val_frames: int
     stills: int  # an estimate, for a large ILSVRC2015 folder
+    held_out: bool = False  # the data named no validation split
 
 
 def read_splits(
@@ -61,27 +49,26 @@ def read_splits(
     """Each limit takes a fixed sample, and None takes all. With stills=0 none need be there."""
     if any(limit is not None and limit < 0 for limit in (train_videos, val_videos, stills)):
         raise UserError("The number of videos or stills to read cannot be negative.")
-    if _layout(path) == ILSVRC:
-        refuse_missing(path, ilsvrc.missing_folders(path, _ilsvrc_parts(stills != 0)), LAYOUTS)
+    if ilsvrc.is_imagenet(path):
+        _check_imagenet(path, stills != 0)
         return Splits(
             train=ilsvrc.read_training_videos(path, train_videos),
             stills=ilsvrc.read_stills(path, stills),
             val=ilsvrc.read_validation_videos(path, val_videos),
         )
-    files = _coco_files(path, stills != 0)
-    refuse_missing(path, [file for file in files if not file.is_file()], LAYOUTS)
-    whole = _align(path, {file.stem: read_coco(file) for file in files})
+    whole = to_splits(path, read_labels(path, stills=stills != 0)[1])
     return Splits(
         train=_sample(whole.train, train_videos),
         stills=_sample(whole.stills, stills),
         val=_sample(whole.val, val_videos),
+        held_out=whole.held_out,
     )
 
 
 def check_folder(path: Path, *, stills: bool = True) -> FolderSummary:
-    """Count what is there, or raise a UserError that names what is missing. Decodes nothing."""
-    if _layout(path) == ILSVRC:
-        refuse_missing(path, ilsvrc.missing_folders(path, _ilsvrc_parts(stills)), LAYOUTS)
+    """Count what is there, or raise a UserError that names what is missing."""
+    if ilsvrc.is_imagenet(path):
+        _check_imagenet(path, stills)
         return FolderSummary(
             layout=ILSVRC,
             train_videos=len(ilsvrc.annotated_folders(path, ilsvrc.TRAIN)),
@@ -89,17 +76,18 @@ def check_folder(path: Path, *, stills: bool = True) -> FolderSummary:
             val_frames=ilsvrc.count_frames(path, ilsvrc.VAL),
             stills=ilsvrc.estimate_stills(path) if stills else 0,
         )
-    files = _coco_files(path, stills)
-    datasets = {file.stem: read_coco(file) for file in files if file.is_file()}
-    needed = files + [file for dataset in datasets.values() for file in dataset.media()]
-    refuse_missing(path, [file for file in needed if not file.is_file()], LAYOUTS)
-    whole = _align(path, dict(datasets))
+    layout, parts = read_labels(path, stills=stills)
+    missing = [file for part in parts for file in part.media if not file.is_file()]
+    root = path if path.is_dir() else path.parent
+    refuse_missing(root, missing, f"Its {layout} labels need them.")
+    whole = to_splits(path, parts)
     return FolderSummary(
-        layout=COCO_VID,
+        layout=layout,
         train_videos=len(whole.train.videos),
         val_videos=len(whole.val.videos),
         val_frames=len(whole.val.labelled),
-        stills=len(whole.stills.videos),
+        stills=len(whole.stills.videos) if stills else 0,
+        held_out=whole.held_out,
     )
 
 
@@ -116,76 +104,39 @@ def fingerprint(path: Path, *, stills: bool = True) -> str:
 
 
 def read_truth(path: Path) -> Dataset:
-    """The labels of a COCO or COCO-VID file, or of a data folder's validation videos."""
-    if not path.is_dir():
-        return read_coco(path)
-    if _layout(path) == COCO_VID:
-        return read_coco(path / "val.json")
-    if not ilsvrc.annotated_folders(path, ilsvrc.VAL):
-        refuse_missing(path, [path / "Annotations" / ilsvrc.VAL], LAYOUTS)
-    return ilsvrc.read_validation_videos(path)
+    """The labels of the validation split, or all of them where none is given."""
+    if ilsvrc.is_imagenet(path):
+        return ilsvrc.read_validation_videos(path)
+    _, parts = read_labels(path, only_scored=True)
+    return joined(validation_parts(parts) or parts)
 
 
-def _layout(path: Path) -> str:
-    if not path.is_dir():
-        problem = "is not a folder" if path.exists() else "does not exist"
-        raise UserError(f"{path} {problem}.\n{LAYOUTS}")
-    if any(file.exists() for file in _coco_files(path, stills=True)):
-        return COCO_VID
-    if (path / "Annotations").is_dir() or (path / "Data").is_dir():
-        return ILSVRC
-    raise UserError(f"{path} holds neither train.json and val.json nor Annotations/.\n{LAYOUTS}")
-
-
-def _coco_files(path: Path, stills: bool) -> list[Path]:
-    optional = [path / "stills.json"] if stills and (path / "stills.json").exists() else []
-    return [path / "train.json", path / "val.json", *optional]
+def input_paths(path: Path, *, stills: bool = True) -> list[Path]:
+    """The files, or for ImageNet the folders, that no output may replace anything of."""
+    if ilsvrc.is_imagenet(path):
+        return [path / "Annotations", path / "Data"]
+    _, parts = read_labels(path, stills=stills)
+    return [file for part in parts for file in (*part.files, *part.media)]
 
 
 def _ilsvrc_parts(stills: bool) -> list[str]:
     return [ilsvrc.TRAIN, ilsvrc.VAL, *([ilsvrc.STILLS] if stills else [])]
 
 
+def _check_imagenet(path: Path, stills: bool) -> None:
+    refuse_missing(path, ilsvrc.missing_folders(path, _ilsvrc_parts(stills)), _ILSVRC_ADVICE)
+
+
 def _describe(path: Path, stills: bool) -> Iterator[bytes]:
     if (path / "Ranges").is_dir():
         yield from youtube_objects.describe(path)
-    elif _layout(path) == ILSVRC:
+    elif ilsvrc.is_imagenet(path):
         yield from ilsvrc.describe(path, _ilsvrc_parts(stills))
     else:
-        for file in _coco_files(path, stills):
-            yield from describe_files([file], read_coco(file).media())
-
-
-def _align(path: Path, datasets: dict[str, Dataset]) -> Splits:
-    """Give the validation videos and the stills the training videos' class list."""
-    train, val = datasets["train"], datasets["val"]
-    for name in ("train", "val"):
-        if not len(datasets[name].truth):
-            raise UserError(f"{path / name}.json has no boxes.")
-    unknown = {val.classes[label] for label in np.unique(val.truth.labels)} - set(train.classes)
-    if unknown:
-        raise UserError(
-            f"{path / 'val.json'} has boxes of classes that train.json does not list: "
-            f"{some_of(sorted(unknown))}. It lists: {some_of(train.classes, 30)}."
-        )
-    offered = datasets.get("stills", Dataset((), ()))
-    stills = tuple(still for still in _relabel(offered, train.classes).videos if len(still.truth))
-    if offered.videos and not stills:
-        raise UserError(
-            f"{path / 'stills.json'} has no box of a class that train.json lists: "
-            f"{some_of(train.classes, 30)}."
-        )
-    return Splits(train, Dataset(train.classes, stills), _relabel(val, train.classes))
-
-
-def _relabel(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
-    """Match classes by name, dropping the boxes of any other."""
-    labels = np.array([classes.index(n) if n in classes else -1 for n in dataset.classes], np.int64)
-    videos = []
-    for video in dataset.videos:
-        truth = video.truth.replace(labels=labels[video.truth.labels])
-        videos.append(replace(video, truth=truth[truth.labels >= 0]))
-    return Dataset(classes, tuple(videos))
+        for part in read_labels(path, stills=stills)[1]:
+            # Folders' names give splits and videos, which the files' own names would not show.
+            yield repr([part.split, *(video.name for video in part.dataset.videos)]).encode()
+            yield from describe_files(part.files, part.media)
 
 
 def _sample(dataset: Dataset, limit: int | None) -> Dataset:

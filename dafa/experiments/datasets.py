@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from dafa.data.classes import VID_CLASSES, YOUTUBE_CLASSES
-from dafa.data.dataset import Dataset
+from dafa.data.dataset import Dataset, Video
 from dafa.data.generator import generate
 from dafa.data.read import Splits, fingerprint, read_splits, read_youtube_objects
+from dafa.data.splits import hold_out, labels_in
 from dafa.errors import UserError
 from dafa.experiments.cache import Key
 from dafa.experiments.profiles import Profile
@@ -79,30 +78,45 @@ def _real(profile: Profile) -> Data:
         key = Key.of("data", (), (content, *settings), code)
         return Part(f"{len(dataset.videos)} {title} of {path.name}", key, lambda: dataset)
 
-    detector, heads = _share(splits, profile.end_to_end)
+    detector, heads = _share(path, splits, profile.end_to_end)
+    kind = "videos" if any(video.length > 1 for video in splits.val.videos) else "stills"
     chosen = (limit, stills, profile.end_to_end)
     return Data(
         splits.train.classes,
         part(detector, "videos and stills", "detector", *chosen),
         part(heads, "videos and stills", "heads", *chosen),
-        part(splits.val, "val videos", "val", profile.val_videos),
+        part(splits.val, f"val {kind}", "val", profile.val_videos),
         None,
     )
 
 
-def _share(splits: Splits, end_to_end: bool) -> tuple[Dataset, Dataset]:
-    classes, everything = splits.train.classes, splits.train.videos + splits.stills.videos
+def _share(path: Path, splits: Splits, end_to_end: bool) -> tuple[Dataset, Dataset]:
+    """What the detector trains on, and what the heads do."""
+    classes, clips, stills = splits.train.classes, splits.train.videos, splits.stills.videos
+    if sum(len(video.truth) > 0 for video in clips + stills) < (1 if end_to_end else 2):
+        raise UserError(
+            f"{path} has too few videos or stills with boxes. Training needs at least three: one "
+            "for the detector, one for the heads, and one to score on. Whole videos are held out, "
+            "so cut a single long one into its scenes."
+        )
     if end_to_end:
-        return Dataset(classes, everything), Dataset(classes, ())
-    if len(splits.train.videos) < 2:
-        raise UserError("Training needs at least two videos: one for the detector, one for heads.")
-    rng, held_out = np.random.default_rng(0), set()
-    for videos in (splits.train.videos, splits.stills.videos):
-        held_out |= {videos[row] for row in rng.permutation(len(videos))[::HEAD_SHARE]}
+        return Dataset(classes, clips + stills), Dataset(classes, ())
+    detector, heads = hold_out(clips, HEAD_SHARE, stills, salt="heads")
+    more_detector, more_heads = hold_out(stills, HEAD_SHARE, detector, salt="heads")
+    detector, heads = detector + more_detector, heads + more_heads
     return (
-        Dataset(classes, tuple(video for video in everything if video not in held_out)),
-        Dataset(classes, tuple(video for video in everything if video in held_out)),
+        Dataset(classes, _with_every_class(detector, heads)),
+        Dataset(classes, _with_every_class(heads, detector)),
     )
+
+
+def _with_every_class(own: tuple[Video, ...], others: tuple[Video, ...]) -> tuple[Video, ...]:
+    """Borrow a video for each class that is lacking, which training would learn never to report."""
+    present = {label for video in own for label in labels_in(video)}
+    for video in others:
+        if labels_in(video) - present:
+            own, present = (*own, video), present | labels_in(video)
+    return own
 
 
 def _youtube(profile: Profile, classes: tuple[str, ...]) -> Part:
