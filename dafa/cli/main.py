@@ -11,6 +11,7 @@ COMMANDS = {
     "reproduce": "run the notebooks and write the report",
     "lab": "open the notebooks in JupyterLab",
     "detect": "detect objects in your own video",
+    "train": "train a model on your own labelled videos or stills",
     "evaluate": "score a file of predictions",
     "baseline": "compare a quick report with the committed baseline, or renew that",
     "cache": "show or clear the cache of results",

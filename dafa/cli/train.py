@@ -1,0 +1,88 @@
+"""`dafa train`: from your own labelled videos or stills to one model file."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from dafa.data.files import SHEET_SUFFIX
+from dafa.data.read import FolderSummary, check_folder, input_paths
+from dafa.errors import UserError
+from dafa.experiments.profiles import PROFILES, load_profile
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", required=True, metavar="PATH", help="COCO, ILSVRC, VOC, MOT or YOLO labels")
+    add("--out", type=Path, required=True, metavar="MODEL", help="such as pets.safetensors")
+    add("--profile", default="quick", help=f"{', '.join(PROFILES)} (default: quick)")
+    add("--device", help="cpu, cuda or cuda:N (default: CUDA if present)")
+    add(
+        "-p",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="change a parameter of the profile; see docs/train.md",
+    )
+
+
+def run(args: Namespace) -> None:
+    if not args.data:
+        raise UserError("--data is empty. Give the folder or file of your labels.")
+    named = {name: getattr(args, name) for name in ("data", "device") if getattr(args, name)}
+    profile = load_profile(args.profile, dict(args.p) | named)
+    data, out = Path(profile.data), args.out.expanduser()
+    if out.is_dir():
+        raise UserError(f"Cannot write {out}: it is a folder. Give a name like pets.safetensors.")
+    sheet = out.with_name(out.stem + SHEET_SUFFIX)
+    inputs = input_paths(data, stills=profile.stills)
+    if profile.weights not in ("hub", "random"):
+        inputs.append(Path(profile.weights, f"{profile.backbone}.safetensors"))
+    found = check_folder(data, stills=profile.stills)
+    for path in (out, sheet):
+        _check_output(path, inputs)
+
+    # After the checks, so that a mistake is reported sooner.
+    from dafa.experiments import own_data
+    from dafa.experiments.model_file import save_model
+    from dafa.experiments.study import Study
+    from dafa.viz.samples import sample_sheet
+    from dafa.workbook.report import write_whole
+
+    study = Study(profile)
+    own_data.scored_labels(study)  # fails now, not after training
+    train = own_data.training_set(study)
+    print(_describe(found, len(train.videos), len(study.val.videos)))
+    print(own_data.count_classes(study).to_string(), *own_data.cautions(study), sep="\n\n")
+    write_whole(sheet, lambda path: sample_sheet(train).savefig(path, dpi=100))
+    print(f"\nCheck the boxes in {sheet}", flush=True)
+
+    print(f"Training the {profile.name} profile on {study.hardware.describe()}.", file=sys.stderr)
+    model = own_data.trained_model(study)
+    scores = own_data.compare(study, model)
+    save_model(model, out)
+    print(f"Wrote {out}. Run it with: dafa detect VIDEO --model {out} --out FILE")
+    print(f"\n{scores.by_class.to_string()}\n\n{scores}")
+
+
+def _check_output(path: Path, inputs: Iterable[Path]) -> None:
+    if path.exists():
+        for source in filter(Path.exists, inputs):
+            if path.samefile(source) or path.resolve().is_relative_to(source):
+                raise UserError(f"Writing {path} would replace an input. Choose another name.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.filename}: {error.strerror}.") from error
+
+
+def _describe(found: FolderSummary, trained: int, scored: int) -> str:
+    offered = found.train_videos + found.stills
+    split = "it names no validation split" if found.held_out else "its validation split"
+    return (
+        f"{found.layout} labels. Training on {trained:,} of {offered:,} videos and stills, and "
+        f"scoring on {scored:,} of {found.val_videos:,} that are held out ({split}).\n"
+    )
