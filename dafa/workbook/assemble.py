@@ -1,20 +1,21 @@
-"""Writing the report's README from the results in its folder."""
+"""Writing the report's README and index.html from the results in its folder."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from dafa.workbook.report import write_whole
+from dafa.workbook.pages import write_pages
+from dafa.workbook.report import write_text
 from dafa.workbook.sections import Section, introduction, read_run, sections
 
 
 def assemble(folder: Path) -> None:
-    run = read_run(folder)
+    run, results = read_run(folder), list(sections(folder))
     blocks = [f"# DAFA reproduced: the `{run['profile']}` profile", *map(_text, introduction(run))]
-    for section in sections(folder):
+    for section in results:
         blocks += _markdown(section)
-    text = "\n\n".join(blocks) + "\n"
-    write_whole(folder / "README.md", lambda path: path.write_text(text, "utf-8", newline="\n"))
+    write_text(folder / "README.md", "\n\n".join(blocks) + "\n")
+    write_pages(folder, run, results)
 
 
 def _markdown(section: Section) -> list[str]:

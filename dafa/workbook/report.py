@@ -1,6 +1,8 @@
 """The report's folder, as a notebook writes to it."""
 
-from collections.abc import Callable, Mapping
+import json
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from uuid import uuid4
@@ -25,6 +27,19 @@ def write_whole(path: Path, write: Callable[[Path], object]) -> None:
         draft.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    write_whole(path, lambda draft: draft.write_text(text, "utf-8", newline="\n"))
+
+
+def data_address(picture: bytes, kind: str) -> str:
+    """A picture as text that a page can carry inside itself."""
+    return f"data:image/{kind};base64,{b64encode(picture).decode()}"
+
+
+def flipbook_file(folder: Path, name: str) -> Path:
+    return folder / "notebooks" / f"{name}.flipbook.json"
+
+
 class Report:
     """Saves into `folder`. With none, as when you step through a notebook, it only shows."""
 
@@ -45,6 +60,12 @@ class Report:
         if self.folder:
             write_whole(self.folder / f"{name}.png", lambda path: figure.savefig(path, dpi=100))
         return figure
+
+    def flipbook(self, name: str, pages: Iterable[tuple[bytes, str]]) -> None:
+        """Save JPEGs with captions, which index.html puts under a slider in that result's place."""
+        if self.folder:
+            saved = [{"picture": data_address(jpeg, "jpeg"), "text": text} for jpeg, text in pages]
+            write_text(flipbook_file(self.folder, name), json.dumps(saved))
 
 
 def widen(table: pd.DataFrame, titles: Mapping[str, str] | None = None) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """One video's frames and crops, read once and drawn on a canvas."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,7 +15,7 @@ from dafa.viz.widgets.canvas import FAINT, PAPER, SCALE, Area, Canvas
 
 LONG_SIDE = 640  # larger frames are shrunk when they are read
 HELD_FRAMES, HELD_CROPS = 128, 4096
-CELL_SIDES = (80, 60, 48, 40, 32, 26, 20, 16, 12, 10, 8, 6, 4)  # few, so that crops are reused
+CELL_SIDES = (72, 54, 48, 40, 32, 26, 20, 16, 12, 10, 8, 6, 4)  # few, so that crops are reused
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,16 @@ class Shown:
     area: Area
     zoom: float
 
-    def box(self, box: np.ndarray, colour: str, text: str = "", thickness: float = 2) -> None:
-        place = self._place(box)
-        self.canvas.outline(place, colour, thickness)
-        if text:
-            self.canvas.tag(place.x, place.y, text, colour, self.area)
+    def box(self, box: np.ndarray, colour: str, thickness: float = 2) -> None:
+        self.canvas.outline(self._place(box), colour, thickness)
+
+    def named_boxes(self, boxes: Sequence[tuple[np.ndarray, str, str]]) -> None:
+        """Boxes with their colours and names. The first goes on top, and is named first."""
+        for box, colour, _ in reversed(boxes):
+            self.box(box, colour)
+        for box, colour, name in boxes:
+            place = self._place(box)
+            self.canvas.tag(place.x, place.y, name, colour, self.area)
 
     def truth(self, truth: Detections) -> None:
         for box in truth.boxes:

@@ -7,14 +7,15 @@ import numpy as np
 
 from dafa.boxes import Detections, overlap
 from dafa.errors import UserError
+from dafa.inference.postprocess import suppress
 from dafa.inference.traces import FrameTrace
 from dafa.inference.video import VideoRun
 from dafa.viz.widgets.album import Album
-from dafa.viz.widgets.attention_view import CARDS, Focus, draw_attention
+from dafa.viz.widgets.attention_view import CARDS, Focus, draw_attention, is_global, name_detections
 from dafa.viz.widgets.explorer import Explorer, View, menu, offer, player, slider
 from dafa.viz.widgets.subject import HELD_VIDEOS, Subject, check_range, memory_video
 
-LISTED, LISTED_SCORE = 8, 0.05  # the detections to choose from; the best is always among them
+FEWEST, MOST, LISTED_SCORE = 2, 8, 0.05  # of the detections to choose from
 ALL_HEADS = -1
 
 
@@ -40,7 +41,7 @@ class AttentionExplorer(Explorer):
         self.frame = slider("Frame", 0, length - 1, frame)
         self.detection = menu("Detection", [], width=280)
         stages = [stage.name for stage in self._trace(video, frame, ()).stages]
-        self.stage = menu("Stage", stages, max(reversed(stages), key=_is_global), 150)
+        self.stage = menu("Stage", stages, max(reversed(stages), key=is_global), 150)
         self.head = menu("Head", [], width=170)
         self.remove = [
             self.button(f"Entry {n + 1}", "Remove it from the memory", partial(self._remove, n))
@@ -84,14 +85,12 @@ class AttentionExplorer(Explorer):
         head = None if self.head.value == ALL_HEADS else self.head.value
         self.focus = Focus(frame, listed, self.detection.value, stage, head, scores, self._gone)
 
-        reads_memory = _is_global(stage.name)
-        removable = len(self.focus.ranking) if reads_memory else 0
+        removable = len(self.focus.ranking) if is_global(stage.name) else 0
         for number, button in enumerate(self.remove):
             button.disabled = number >= removable
         self.remove_half.disabled, self.restore.disabled = not removable, not self.removed
-        own = self._album(run.source.video)
-        keys = self._album(memory_video(run)) if reads_memory else own
-        return draw_attention(self.focus, own, keys, self._subject.classes)
+        own, memory = self._album(run.source.video), self._album(memory_video(run))
+        return draw_attention(self.focus, own, memory, self._subject.classes)
 
     @property
     def _run(self) -> VideoRun:
@@ -114,19 +113,14 @@ class AttentionExplorer(Explorer):
         return self._subject.run(position).trace(frame, without)
 
     def _list_detections(self, trace: FrameTrace, moved: bool) -> Detections:
-        """Fill the menu, each proposal once. In a new frame, stay on the same object."""
-        rows = np.sort(np.unique(trace.origins, return_index=True)[1])[:LISTED]
-        rows = rows[(trace.detections.scores[rows] >= LISTED_SCORE) | (rows == 0)]
-        listed = trace.detections[rows].replace(tracks=trace.origins[rows])
+        """Fill the menu, with one detection for each place. In a new frame, follow the object."""
+        found = trace.detections.replace(tracks=trace.origins)
+        rows = np.sort(suppress(found.boxes[None], found.scores[None, None])[2])[:MOST]
+        listed = found[rows[(found.scores[rows] >= LISTED_SCORE) | (np.arange(len(rows)) < FEWEST)]]
         origins, chosen = listed.tracks.tolist(), self.detection.value
         if moved and origins:
             chosen = origins[(overlap(listed.boxes, self._box) * listed.scores).argmax()]
-        names = [
-            f"{number}: {self._subject.classes[label]} {score:.2f}"
-            for number, (label, score) in enumerate(
-                zip(listed.labels, listed.scores, strict=True), 1
-            )
-        ]
+        names = name_detections(listed, self._subject.classes)
         offer(self.detection, list(zip(names, origins, strict=True)), chosen)
         if origins:
             self._box = listed.boxes[origins.index(self.detection.value)]
@@ -149,7 +143,3 @@ class AttentionExplorer(Explorer):
 
     def _restore(self) -> None:
         self.removed = ()
-
-
-def _is_global(stage: str) -> bool:
-    return stage.startswith("global")

@@ -9,7 +9,7 @@ import numpy as np
 from dafa.boxes import Detections
 from dafa.inference.traces import StageTrace
 from dafa.viz.pictures import caption
-from dafa.viz.style import BLUE, GREY, PURPLE, RED
+from dafa.viz.style import BLUE, GREY, PURPLE
 from dafa.viz.widgets.album import Album, Grid
 from dafa.viz.widgets.canvas import FAINT, INK, PALE, WIDTH, Area, Canvas
 from dafa.viz.widgets.explorer import View
@@ -47,8 +47,17 @@ class Focus:
         return np.argsort(-self.weights, kind="stable")[: np.count_nonzero(self.weights)]
 
 
-def draw_attention(focus: Focus, own: Album, keys: Album, classes: Sequence[str]) -> View:
-    canvas, video = Canvas(664), own.video
+def is_global(stage: str) -> bool:
+    return stage.startswith("global")
+
+
+def name_detections(listed: Detections, classes: Sequence[str]) -> list[str]:
+    pairs = enumerate(zip(listed.labels, listed.scores, strict=True), start=1)
+    return [f"{number}: {classes[label]} {score:.2f}" for number, (label, score) in pairs]
+
+
+def draw_attention(focus: Focus, own: Album, memory: Album, classes: Sequence[str]) -> View:
+    canvas, video = Canvas(656 if len(focus.removed) else 606), own.video
     where = f"{video.name}, {caption(video, focus.frame)}"
     scene = Area(0, 22, 440, 280)
     canvas.heading(scene, where)
@@ -56,8 +65,13 @@ def draw_attention(focus: Focus, own: Album, keys: Album, classes: Sequence[str]
     if focus.proposal is None:
         return canvas, f"{where}. Nothing is detected here."
     scores = _draw_scores(canvas, Area(470, 22, WIDTH - 470, 280), focus, classes)
-    reads = _draw_keys(canvas, focus, keys)
-    return canvas, f"{where}. {scores} {reads}"
+    reads = _draw_keys(canvas, focus, memory if is_global(focus.stage.name) else own)
+    told = f"{where}. {scores} {reads}"
+    if count := len(focus.removed):
+        canvas.text(0, 622, f"{count} removed", PURPLE)
+        memory.show_crops(canvas, Grid.holding(count, Area(90, 612, WIDTH - 90, 40)), focus.removed)
+        told += f" Entries removed: {count}."
+    return canvas, told
 
 
 def _draw_scene(
@@ -66,12 +80,11 @@ def _draw_scene(
     shown, truth = album.show(canvas, area, focus.frame), album.video.truth_at(focus.frame)
     shown.truth(truth)
     listed = focus.listed
-    for row in np.argsort(listed.tracks == focus.proposal, kind="stable"):  # the chosen on top
-        if listed.tracks[row] == focus.proposal:
-            name = f"{row + 1}: {classes[listed.labels[row]]} {listed.scores[row]:.2f}"
-            shown.box(listed.boxes[row], BLUE, name, 3)
-        else:
-            shown.box(listed.boxes[row], GREY, str(row + 1), 1)
+    chosen, named = listed.tracks == focus.proposal, name_detections(listed, classes)
+    shown.named_boxes(
+        [(listed.boxes[row], BLUE, named[row]) for row in np.flatnonzero(chosen)]
+        + [(listed.boxes[row], GREY, str(row + 1)) for row in np.flatnonzero(~chosen)]
+    )
     names = ", ".join(classes[label] for label in dict.fromkeys(truth.labels))
     key = "Blue: the chosen detection." + (f" Dashed: the truth ({names})." if names else "")
     canvas.text(area.x, area.bottom + 4, key, FAINT, 11, room=area.width)
@@ -106,12 +119,15 @@ def _draw_scores(canvas: Canvas, area: Area, focus: Focus, classes: Sequence[str
 
 def _draw_keys(canvas: Canvas, focus: Focus, album: Album) -> str:
     stage, ranking, weights = focus.stage, focus.ranking, focus.weights
-    in_memory = stage.name.startswith("global")
-    pool = "entries in the memory" if in_memory else "proposals of the nearby frames"
+    in_memory = is_global(stage.name)
+    pool = "entries in the memory" if in_memory else "nearby proposals"
     head = "mean of its heads" if focus.head is None else f"head {focus.head + 1}"
     reads = f"Stage {stage.name}, {head}, reads {len(stage.keys)} {pool}"
     canvas.fill(Area(0, 330, WIDTH, 0.5), PALE)
-    canvas.heading(Area(0, 360, WIDTH, 0), f"{reads}. It attends most to these:")
+    canvas.heading(Area(0, 358, 660, 0), f"{reads}. Most attended:")
+    if len(ranking):
+        even = f"Spread evenly, each would weigh {1 / len(weights):.3f}."
+        canvas.text(WIDTH, 340, even, FAINT, 11, align=1)
 
     top = stage.keys[ranking[: CARDS + RUNNERS_UP]]
     album.read(top.frames)
@@ -120,8 +136,7 @@ def _draw_keys(canvas: Canvas, focus: Focus, album: Album) -> str:
         card = Area(number * 228, 380, 216, 138)
         label = f"Entry {number + 1}" if in_memory else f"Key {number + 1}"
         used = canvas.text(card.x, card.y - 17, label, BLUE, bold=True)
-        times = f"weight {weights[key]:.3f} ({weights[key] * len(weights):.1f} x even)"
-        canvas.text(card.x + used + 6, card.y - 16, times, size=11, room=card.width - used - 6)
+        canvas.text(card.x + used + 8, card.y - 17, f"weight {weights[key]:.3f}")
         album.show(canvas, card, frame).box(box, BLUE, thickness=2.5)
         origin = f"from {caption(album.video, frame)}"
         canvas.text(card.x, card.bottom + 3, origin, FAINT, 11, room=card.width)
@@ -135,13 +150,6 @@ def _draw_keys(canvas: Canvas, focus: Focus, album: Album) -> str:
         album.show_crops(canvas, grid, top[CARDS:])
         for cell, key in enumerate(ranking[CARDS : len(top)]):
             canvas.text(grid.cell(cell).x + 19, 587, f"{weights[key]:.3f}", INK, 10, align=0.5)
-    if in_memory:
-        canvas.text(0, 622, f"Removed: {len(focus.removed)}", RED if len(focus.removed) else FAINT)
-    if in_memory and len(focus.removed):
-        grid = Grid.holding(len(focus.removed), Area(90, 612, WIDTH - 90, 48), 40)
-        album.show_crops(canvas, grid, focus.removed)
-
-    told = f"{reads}"
     if len(ranking):
-        told += f"; the strongest, from frame {top.frames[0]}, has weight {weights.max():.3f}"
-    return f"{told}. Entries removed: {len(focus.removed)}." if len(focus.removed) else f"{told}."
+        reads += f"; the strongest, from frame {top.frames[0]}, has weight {weights.max():.3f}"
+    return f"{reads}."

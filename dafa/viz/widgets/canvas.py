@@ -35,6 +35,10 @@ class Area:
     def bottom(self) -> float:
         return self.y + self.height
 
+    def meets(self, other: Self) -> bool:
+        across = self.x < other.right and other.x < self.right
+        return across and self.y < other.bottom and other.y < self.bottom
+
     def inset(self, margin: float) -> Self:
         side = 2 * margin
         return type(self)(self.x + margin, self.y + margin, self.width - side, self.height - side)
@@ -59,10 +63,15 @@ class Canvas:
     def __init__(self, height: float) -> None:
         self.image = Image.new("RGB", (WIDTH * SCALE, round(height * SCALE)), "white")
         self._pen = ImageDraw.Draw(self.image)
+        self._tags: list[Area] = []
 
-    def jpeg(self) -> bytes:
+    def jpeg(self, small: bool = False) -> bytes:
+        """With `small`, at the page's own resolution, for keeping in a file."""
         buffer = BytesIO()
-        self.image.save(buffer, "jpeg", quality=85)
+        image, colour_detail = (
+            (self.image.reduce(SCALE), "4:4:4") if small else (self.image, "4:2:0")
+        )
+        image.save(buffer, "jpeg", quality=85, subsampling=colour_detail)
         return buffer.getvalue()
 
     def text(
@@ -86,11 +95,17 @@ class Canvas:
         self.text(area.x, area.y - 20, text, colour, 13, bold=True, room=area.width)
 
     def tag(self, x: float, y: float, text: str, colour: str, within: Area) -> None:
-        """White text on a colour, above (x, y) and kept inside an area."""
+        """White text on a colour, above (x, y). It stays inside an area, and clear of others."""
         width = _lettering(text, 11, False, round((within.width - 6) * SCALE)).width / SCALE + 6
         x, y = max(min(x, within.right - width), within.x), max(y - 15, within.y)
-        self.fill(Area(x, y, width, 15), colour)
-        self.text(x + 3, y + 1, text, "white", 11, room=within.width - 6)
+        heights = [y, y - 16, *np.arange(y + 16, within.bottom, 16).tolist()]
+        places = [Area(x, top, width, 15) for top in heights if top >= within.y]
+        free = (
+            p for p in places if p.bottom <= within.bottom and not any(map(p.meets, self._tags))
+        )
+        self._tags.append(place := next(free, places[0]))
+        self.fill(place, colour)
+        self.text(x + 3, place.y + 1, text, "white", 11, room=within.width - 6)
 
     def fill(self, area: Area, colour: str) -> None:
         self.image.paste(colour, _corners(area))

@@ -20,11 +20,21 @@ class Judged:
     wrong: np.ndarray  # for each frame, the number of false boxes
     missed: np.ndarray  # and of objects not found
 
+    @property
+    def errors(self) -> np.ndarray:
+        return self.wrong + self.missed
+
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
     methods: Mapping[str, Judged]
     disputed: np.ndarray  # frames where one method has a box that another has not
+
+    @property
+    def starkest(self) -> int:
+        """The disputed frame where the methods' counts of errors differ most, or else the first."""
+        spread = np.ptp([method.errors for method in self.methods.values()], axis=0)
+        return int(self.disputed[spread[self.disputed].argmax()]) if len(self.disputed) else 0
 
 
 def compare(video: Video, results: Mapping[str, Detections], threshold: float) -> Comparison:

@@ -1,6 +1,6 @@
 """The memory explorer: two policies, offered the same proposals, one update at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -72,10 +72,10 @@ class MemoryExplorer(Explorer):
         """What a policy does with the chosen video and capacity."""
         return self._replay(self.video.value, policy, self.capacity.value)[0]
 
-    def flipbook(self) -> list[tuple[bytes, str]]:
+    def flipbook(self) -> Iterator[tuple[bytes, str]]:
         """Every update as a JPEG and its sentence, for a page that has no kernel."""
-        views = (self._view(update) for update in range(self.update.max))
-        return [(canvas.jpeg(), summary) for canvas, summary in views]
+        for canvas, summary in map(self._view, range(self.update.max)):
+            yield canvas.jpeg(small=True), summary
 
     def draw(self) -> View:
         offers, _ = self._open(self.video.value)
@@ -97,20 +97,20 @@ class MemoryExplorer(Explorer):
 
     def _view(self, update: int) -> View:
         offers, album = self._open(self.video.value)
-        canvas = Canvas(684)
+        canvas = Canvas(660)
         sentences = [_draw_offer(canvas, offers, album, update)]
         for x, policy in ((0, self.left.value), (WIDTH - COLUMN, self.right.value)):
             sentences.append(self._draw_policy(canvas, x, policy, update))
         canvas.legend(
             0,
-            666,
+            642,
             [
                 ("dot", PALE, "offered so far"),
                 ("dot", INK, "held"),
                 ("ring", GREEN, "just entered"),
                 ("cross", RED, "just evicted"),
-                ("square", INK, "share of the memory"),
-                ("tick", INK, "share of all that was offered"),
+                ("square", INK, "a class's share of the memory"),
+                ("tick", INK, "its share of the offers"),
             ],
         )
         return canvas, " ".join(sentences)
@@ -125,24 +125,24 @@ class MemoryExplorer(Explorer):
         canvas.fill(Area(x, 112, COLUMN, 3), colour)
         used = canvas.text(x, 120, name, colour, 15, bold=True, room=190)
         canvas.text(x + used + 8, 123, holds)
-        grid = Grid.holding(min(capacity, len(offers)), Area(x, 144, COLUMN, 240))
+        grid = Grid.holding(min(capacity, len(offers)), Area(x, 144, COLUMN, 216))
         canvas.fill(grid.area, PAPER)
         album.show_crops(canvas, grid, trace.offered[held], seats[update])
         for cell in seats[update][trace.update[held] == update].tolist():
             canvas.outline(grid.cell(cell), GREEN, min(grid.side / 6, 4))
 
-        used = canvas.text(x, 390, f"{len(entered)} entered, framed in green;", GREEN)
-        canvas.text(x + used + 4, 390, f"{len(evicted)} evicted{':' if len(evicted) else ''}", RED)
-        gone = Grid.holding(int(np.bincount(trace.update).max()), Area(x, 408, COLUMN, 40))
+        used = canvas.text(x, 366, f"{len(entered)} entered, framed in green;", GREEN)
+        canvas.text(x + used + 4, 366, f"{len(evicted)} evicted{':' if len(evicted) else ''}", RED)
+        gone = Grid.holding(int(np.bincount(trace.update).max()), Area(x, 384, COLUMN, 40))
         if len(evicted):
             album.show_crops(canvas, gone, trace.offered[evicted])
         for cell in range(min(len(evicted), len(gone))):
             canvas.outline(gone.cell(cell), RED, min(gone.side / 12, 2))
 
         coverage = offers.coverage(held, update)
-        _draw_map(canvas, Area(x, 476, 210, 180), offers, trace, update, colour)
-        _draw_coverage(canvas, Area(x + 226, 476, 210, 36), coverage, colour)
-        balance = Area(x + 226, 548, 210, 108)
+        _draw_map(canvas, Area(x, 452, 210, 180), offers, trace, update, colour)
+        _draw_coverage(canvas, Area(x + 226, 452, 210, 36), coverage, colour)
+        balance = Area(x + 226, 526, 210, 108)
         _draw_balance(canvas, balance, offers, held, update, self._subject.classes, colour)
         changes = f"{len(entered)} entered, {len(evicted)} evicted"
         return f"{name} {holds} ({changes}), with coverage {coverage.share:.0%}."

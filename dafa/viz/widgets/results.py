@@ -42,9 +42,7 @@ class ResultsBrowser(Explorer):
             style={"description_width": "initial"},
             layout={"flex": "1 1 260px"},
         )
-        disputed = self.comparison.disputed
-        start = disputed[len(disputed) // 2] if len(disputed) else 0
-        self.frame = slider("Frame", 0, self._video.length - 1, int(start))
+        self.frame = slider("Frame", 0, self._video.length - 1, self.comparison.starkest)
         self.earlier = self.button(
             "Previous disagreement", "Jump back to where they differ", lambda: self._jump(-1)
         )
@@ -113,10 +111,12 @@ class ResultsBrowser(Explorer):
         rows, labelled = np.flatnonzero(found.frames == frame), frame in video.labelled
         shown = self._album(video).show(canvas, area, frame)
         shown.truth(video.truth_at(frame))
-        for row in rows[:DRAWN][::-1]:  # the best goes on top
+        boxes = []
+        for row in rows[:DRAWN]:
             colour = (GREEN if judged.right[row] else RED) if labelled else BLUE
             text = f"{self._subject.classes[found.labels[row]]} {found.scores[row]:.2f}"
-            shown.box(found.boxes[row], colour, text)
+            boxes.append((found.boxes[row], colour, text))
+        shown.named_boxes(boxes)
 
         tally = f"{len(rows)} detected"
         if labelled:
@@ -139,7 +139,7 @@ def _lanes(video: Video, comparison: Comparison) -> list[Lane]:
     if len(video.labelled):
         labelled = np.isin(frames, video.labelled)
         for name, judged in comparison.methods.items():
-            mistaken = labelled & (judged.wrong + judged.missed > 0)
+            mistaken = labelled & (judged.errors > 0)
             lanes.append((f"Errors of {name}", colour_of(name), mistaken))
     return lanes
 

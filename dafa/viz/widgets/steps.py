@@ -48,8 +48,8 @@ class DammSteps(Explorer):
         self.back.disabled, self.forward.disabled = step == 1, step == len(self.picks)
         following = self.picks[step : step + 1]
         self._draw_points(canvas, Area(0, 22, 470, 424), following)
-        self._draw_distances(canvas, Area(540, 22, 360, 206), following)
-        self._draw_history(canvas, Area(540, 304, 360, 110))
+        self._draw_distances(canvas, Area(530, 22, 356, 206), following)
+        self._draw_history(canvas, Area(530, 304, 356, 110))
         canvas.legend(
             0,
             456,
@@ -83,12 +83,16 @@ class DammSteps(Explorer):
             canvas.line(ends, PALE, 1 if few else 0.5)
         for row in following:
             canvas.line([places[row], places[nearest[row]]], RED, 2)
-        radius = 5 if few else 3 if len(places) <= 400 else 2
+        radius = 9 if few else 3 if len(places) <= 400 else 2
         canvas.marks(np.delete(places, chosen, 0), "dot", GREY, radius)
-        canvas.marks(places[chosen], "dot", BLUE, radius + 2 * (len(chosen) <= 100))
+        canvas.marks(places[chosen], "dot", BLUE, radius if few or len(chosen) > 100 else 5)
         canvas.marks(places[following], "ring", RED, radius + 5)
-        for row in range(len(places)) if few else following:
-            canvas.text(places[row, 0] + 8, places[row, 1] - 20, str(row))
+        if few:
+            for row, (x, y) in enumerate(places):
+                canvas.text(x, y - 6, str(row), "white", 10, bold=True, align=0.5)
+        else:
+            for row in following:
+                canvas.text(places[row, 0] + 8, places[row, 1] - 20, str(row))
 
     def _draw_distances(self, canvas: Canvas, area: Area, following: np.ndarray) -> None:
         """One bar a point, on a scale that stays fixed so that the bars are seen to fall."""
@@ -104,7 +108,7 @@ class DammSteps(Explorer):
         chosen = middles[self.picks[: self.step.value]]
         canvas.marks([(x, area.bottom) for x in chosen], "dot", BLUE, 3.5 if count <= FEW else 2)
         for row in np.flatnonzero(self.distances) if count <= 14 else following:
-            value = f"{self.distances[row]:.3g}" if count > 8 else f"{self.distances[row]:.4g}"
+            value = f"{self.distances[row]:.3g}"
             canvas.text(middles[row], heights[row] - 14, value, size=9, align=0.5)
         for row in range(0, count, 1 if count <= 20 else -(-count // 10)):
             canvas.text(middles[row], area.bottom + 5, str(row), FAINT, 10, align=0.5)
