@@ -48,13 +48,17 @@ class Shown:
     area: Area
     zoom: float
 
-    def box(self, box: np.ndarray, colour: str, thickness: float = 2) -> None:
-        self.canvas.outline(self._place(box), colour, thickness)
+    def box(self, box: np.ndarray, colour: str, thickness: float = 2, halo: bool = False) -> None:
+        """A white `halo` sets a dark colour off from the frame."""
+        place = self._place(box)
+        if halo:
+            self.canvas.outline(place.inset(-1), "white", thickness + 2)
+        self.canvas.outline(place, colour, thickness)
 
-    def named_boxes(self, boxes: Sequence[tuple[np.ndarray, str, str]]) -> None:
+    def named_boxes(self, boxes: Sequence[tuple[np.ndarray, str, str]], halo: bool = False) -> None:
         """Boxes with their colours and names. The first goes on top, and is named first."""
         for box, colour, _ in reversed(boxes):
-            self.box(box, colour)
+            self.box(box, colour, halo=halo)
         for box, colour, name in boxes:
             place = self._place(box)
             self.canvas.tag(place.x, place.y, name, colour, self.area)

@@ -83,10 +83,13 @@ def _draw_scene(
     chosen, named = listed.tracks == focus.proposal, name_detections(listed, classes)
     shown.named_boxes(
         [(listed.boxes[row], BLUE, named[row]) for row in np.flatnonzero(chosen)]
-        + [(listed.boxes[row], GREY, str(row + 1)) for row in np.flatnonzero(~chosen)]
+        + [(listed.boxes[row], GREY, str(row + 1)) for row in np.flatnonzero(~chosen)],
+        halo=True,
     )
     names = ", ".join(classes[label] for label in dict.fromkeys(truth.labels))
-    key = "Blue: the chosen detection." + (f" Dashed: the truth ({names})." if names else "")
+    key = "Blue: chosen. Grey: other detections." + (
+        f" Dashed: the truth ({names})." if names else ""
+    )
     canvas.text(area.x, area.bottom + 4, key, FAINT, 11, room=area.width)
 
 
@@ -137,7 +140,7 @@ def _draw_keys(canvas: Canvas, focus: Focus, album: Album) -> str:
         label = f"Entry {number + 1}" if in_memory else f"Key {number + 1}"
         used = canvas.text(card.x, card.y - 17, label, BLUE, bold=True)
         canvas.text(card.x + used + 8, card.y - 17, f"weight {weights[key]:.3f}")
-        album.show(canvas, card, frame).box(box, BLUE, thickness=2.5)
+        album.show(canvas, card, frame).box(box, BLUE, halo=True)
         origin = f"from {caption(album.video, frame)}"
         canvas.text(card.x, card.bottom + 3, origin, FAINT, 11, room=card.width)
     if not len(ranking):

@@ -116,7 +116,7 @@ class ResultsBrowser(Explorer):
             colour = (GREEN if judged.right[row] else RED) if labelled else BLUE
             text = f"{self._subject.classes[found.labels[row]]} {found.scores[row]:.2f}"
             boxes.append((found.boxes[row], colour, text))
-        shown.named_boxes(boxes)
+        shown.named_boxes(boxes, halo=not labelled)
 
         tally = f"{len(rows)} detected"
         if labelled:
