@@ -1,0 +1,1 @@
+"""What the lessons add to the package: exercises that check themselves, toys and pictures."""
