@@ -142,7 +142,7 @@ def test_ogemn_writes_confident_objects_and_erases_from_the_commonest_class():
         torch.ones(6, 2),
         scores=[0.9, 0.8, 0.7, 0.3, 0.99, 0.6],
         labels=[0, 0, 0, 1, 2, 0],
-        confidence=[0.9, 0.9, 0.9, 0.6, 0.1, 0.9],
+        confidence=[0.9, 0.9, 0.9, 0.6, 0.05, 0.9],
     )
     assert set(new_memory("object", 3).update(offered).tolist()) == {0, 1, 3}
 

@@ -157,12 +157,12 @@ def test_mamba_reads_a_new_random_part_of_a_large_bank_for_each_frame():
 
 def test_ogemn_remembers_only_confident_objects_in_balanced_classes():
     memory = run_of(OGEMN.but(capacity=3), random_source(40)).memory
-    assert memory.confidence.min() >= 0.5 and memory.labels.bincount().tolist() == [5, 5, 5]
+    assert memory.confidence.min() >= 0.1 and memory.labels.bincount().tolist() == [5, 5, 5]
     proposals, rows = random_source(5).proposals, torch.tensor([[1, 2, 3, 4]])
     trained_on = training_context(
         random_head(OGEMN.design), proposals, References(rows, rows, rows)
     )
-    assert torch.equal(trained_on.memory.valid[0], proposals.confidence[1:, :5].flatten() >= 0.5)
+    assert torch.equal(trained_on.memory.valid[0], proposals.confidence[1:, :5].flatten() >= 0.1)
 
 
 def test_the_control_reads_only_the_other_video():

@@ -26,7 +26,7 @@ class Profile:
     video_length: int = 60
     detector_videos: int = 2400
     head_videos: int = 420
-    val_videos: int = 90
+    val_videos: int = 60
     unseen_videos: int = 30
 
     # Model
@@ -47,7 +47,7 @@ class Profile:
     # Training on cached proposals
     detector_steps: int = 700
     detector_rate: float = 0.002
-    head_steps: int = 800
+    head_steps: int = 600
     head_rate: float = 0.004
     large_share: float = 0.5
 

@@ -13,7 +13,6 @@ from dafa.experiments.tables import Rows
 from dafa.experiments.timing import count_keys, frame_times
 from dafa.experiments.traits import traits
 from dafa.experiments.variants import DAFA_G, Variant
-from dafa.inference.reading import Reading
 from dafa.inference.video import VideoRun
 from dafa.memory.store import Policy
 from dafa.metrics.intervals import Estimate
@@ -95,12 +94,10 @@ def sweep_rows(
     policies: Mapping[str, str | Policy] | None = None,
     capacities: tuple[int, ...] = SWEPT_CAPACITIES,
 ) -> Rows:
-    """DAFA_G's head with each policy and capacity. All are offered the same frames."""
+    """DAFA_G's head with each policy and capacity. Up to 12, all are offered the same frames."""
     named = {name: name for name in SWEPT_POLICIES} | dict(policies or {})
-    samples = Reading(capacity=max(capacities)).sampled_frames
-    samples = 0 if samples == Reading().sampled_frames else samples  # share Table 8's results
     return {
-        f"{name} {capacity}": DAFA_G.but(policy=policy, capacity=capacity, samples=samples)
+        f"{name} {capacity}": DAFA_G.but(policy=policy, capacity=capacity)
         for name, policy in named.items()
         for capacity in capacities
     }

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from dafa.errors import check_choice
 from dafa.inference.reading import Reading
+from dafa.memory.thresholds import WRITE_CONFIDENCE
 from dafa.models.design import HeadDesign
 
 
@@ -49,7 +50,7 @@ FIFO_G = DAFA_G.but("FIFO global", policy="fifo", training_share=1.0)
 FIFO_F = DAFA_F.but("FIFO local and global", policy="fifo", training_share=1.0)
 
 FGFA = SINGLE_FRAME.but("FGFA", flow_window=19)
-OGEMN = FIFO_G.but("OGEMN", policy="object", training_confidence=0.5)
+OGEMN = FIFO_G.but("OGEMN", policy="object", training_confidence=WRITE_CONFIDENCE)
 SELSA = FIFO_G.but("SELSA", single_head=True, all_proposals=True, capacity=21, samples=21)
 RDN = FIFO_F.but("RDN", local_stages=("base", "base", "advanced"), global_stages=0, window=37)
 MEGA = FIFO_F.but("MEGA", global_first=True, long_range=True)

@@ -8,8 +8,7 @@ from torch import Tensor
 from dafa.errors import check_choice
 from dafa.memory.diverse import DiverseMemory, diverse
 from dafa.memory.store import Entries, Memory, Policy
-
-WRITE_CONFIDENCE = 0.5
+from dafa.memory.thresholds import WRITE_CONFIDENCE
 
 
 def fifo(candidates: Entries, capacity: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,33 @@
+name: reproduce
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  reproduce:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4.2.2
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5.6.0
+        with:
+          python-version: "3.11"
+      - name: Install the pinned dependencies
+        # The runner has conda too; an empty SOLVER chooses pip.
+        run: make env SOLVER= PIP_FLAGS="--no-cache-dir --constraint .ci/constraints.txt"
+      - name: Test, regenerate the tables, and compare them with the baseline
+        run: bash .ci/run
+      - name: Upload the report
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4.6.2
+        with:
+          name: report
+          path: reports/quick/
