@@ -2,10 +2,12 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -14,6 +16,7 @@ from dafa.data.files import names_in, reading
 from dafa.errors import UserError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+MOST_PIXELS = 40_000_000  # in a frame; 8K video has 33 million
 
 Size = tuple[int, int]  # width, height
 
@@ -29,34 +32,20 @@ class VideoFile:
         return [self.path]
 
     def read(self, frames: Sequence[int]) -> Iterator[np.ndarray]:
-        import av  # here, so that the rest of the package works without PyAV
-
         if not len(frames):
             return
         if frames[0] < 0 or any(later <= earlier for earlier, later in pairwise(frames)):
             raise ValueError("Frame numbers must start at 0 or above and be strictly ascending.")
         wanted, decoded = set(frames), 0
-        with reading(self.path), self.path.open("rb") as file:
-            if not file.peek(1):
-                raise UserError(f"{self.path} is empty.")
-            try:
-                with av.open(file, "r") as container:
-                    if not container.streams.video:
-                        raise UserError(f"{self.path} has no video stream.")
-                    # Seeking lands on key frames, so only decoding from the start is exact.
-                    for frame in container.decode(video=0):
-                        if decoded in wanted:
-                            stored = frame.to_ndarray(format="rgb24")
-                            upright = np.rot90(stored, round(frame.rotation / 90))
-                            yield _check_size(np.ascontiguousarray(upright), self.size, self.path)
-                        if decoded == frames[-1]:
-                            return
-                        decoded += 1
-            except (av.FFmpegError, OSError) as error:
-                raise UserError(
-                    f"{self.path} is cut off, damaged or not a video: "
-                    f"decoding stopped after {decoded} frames ({error.strerror})."
-                ) from error
+        with opened(self.path, lambda: decoded) as container:
+            # Seeking lands on key frames, so only decoding from the start is exact.
+            for frame in container.decode(video=0):
+                if decoded in wanted:
+                    upright = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                    yield _check_size(np.ascontiguousarray(upright), self.size, self.path)
+                if decoded == frames[-1]:
+                    return
+                decoded += 1
         raise _too_short(self.path, decoded, frames[-1])
 
 
@@ -123,9 +112,37 @@ class NumberedImages:
             yield read_image(self.folder / self.pattern.format(self.first + frame), self.size)
 
 
+@contextmanager
+def opened(path: Path, decoded: Callable[[], int]) -> Iterator[Any]:
+    """A PyAV container that has a video. `decoded` counts the frames so far, for a message."""
+    import av  # here, so that the rest of the package works without PyAV
+
+    # Before version 19, PyAV refuses a whole video for a title that is not UTF-8.
+    lenient: Any = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+    with reading(path), path.open("rb") as file:
+        if not file.peek(1):
+            raise UserError(f"{path} is empty.")
+        try:
+            with av.open(file, "r", **lenient) as container:
+                stream = next(iter(container.streams.video), None)
+                if stream is None or stream.disposition & av.stream.Disposition.attached_pic:
+                    raise UserError(f"{path} has no video stream.")  # an album's cover is not one
+                if (decoder := stream.codec_context) is None:
+                    raise UserError(f"{path} is in a video format that PyAV cannot decode.")
+                if decoder.width * decoder.height > MOST_PIXELS:
+                    raise _too_large(path)
+                decoder.thread_type = "AUTO"  # several frames at once
+                yield container
+        except (av.FFmpegError, OSError) as error:
+            raise UserError(
+                f"{path} is cut off, damaged or not a video: "
+                f"decoding stopped after {decoded()} frames ({error.strerror})."
+            ) from error
+
+
 def read_image(path: Path, size: Size | None = None) -> np.ndarray:
     """(H, W, 3) uint8 RGB, from a grey, palette, RGBA or CMYK file too."""
-    with reading(path), Image.open(path) as stored:
+    with _opened_image(path) as stored:
         image: Image.Image = stored
         if image.mode.startswith("I;16"):  # converting would clip at 255, leaving it white
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -133,8 +150,25 @@ def read_image(path: Path, size: Size | None = None) -> np.ndarray:
 
 
 def image_size(path: Path) -> Size:
-    with reading(path), Image.open(path) as image:
+    with _opened_image(path) as image:
         return image.size
+
+
+@contextmanager
+def _opened_image(path: Path) -> Iterator[Image.Image]:
+    try:
+        with reading(path), Image.open(path) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise _too_large(path)
+            yield image
+    except Image.DecompressionBombError as error:  # Pillow's own limit, which is higher
+        raise _too_large(path) from error
+
+
+def _too_large(path: Path) -> UserError:
+    return UserError(
+        f"{path} is over the limit of {MOST_PIXELS // 10**6} million pixels a frame. Scale it down."
+    )
 
 
 def _check_size(image: np.ndarray, size: Size | None, path: Path) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Detections in files: CSV in both directions, and COCO results JSON as input."""
 
 import csv
+import io
 import re
 import unicodedata
 from array import array
@@ -20,6 +21,7 @@ from dafa.data.files import load_json, parse_count, parse_number, reading, some_
 from dafa.errors import UserError
 
 COLUMNS = ("video", "frame", "class", "score", "x1", "y1", "x2", "y2")
+CSV_HEADER = ",".join(COLUMNS) + "\r\n"
 CSV_LIMIT_MB = 1000
 JSON_LIMIT_MB = 250  # lower, because the whole document is in memory at once
 ROWS_TO_TELL_DECIMAL_MARK = 1000
@@ -58,16 +60,22 @@ def write_predictions(
     path: Path, found: Detections, videos: Sequence[str], classes: Sequence[str]
 ) -> None:
     """Write CSV that reads back exactly. `videos` and `classes` give the names."""
-    videos, classes = [as_text(name) for name in videos], [as_text(name) for name in classes]
-    rows = zip(found.videos, found.frames, found.labels, found.scores, found.boxes, strict=True)
     try:
-        with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(COLUMNS)
-            for video, frame, label, score, box in rows:
-                writer.writerow([videos[video], frame, classes[label], score, *box])
+        path.write_text(CSV_HEADER + csv_text(found, videos, classes), "utf-8", newline="")
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def csv_text(found: Detections, videos: Sequence[str], classes: Sequence[str]) -> str:
+    """The rows that go below `CSV_HEADER`."""
+    videos, classes = [as_text(name) for name in videos], [as_text(name) for name in classes]
+    rows = zip(found.videos, found.frames, found.labels, found.scores, found.boxes, strict=True)
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [videos[video], frame, classes[label], score, *box]
+        for video, frame, label, score, box in rows
+    )
+    return text.getvalue()
 
 
 def _is_json(path: Path) -> bool:
@@ -105,8 +113,12 @@ def _coco_rows(path: Path, truth: Dataset) -> list[Row]:
     def parse(record: Record) -> Row:
         image, category = parse_id(record["image_id"]), parse_id(record["category_id"])
         video, frame = images.get(image, (f"image_id {image}", 0))
+        name = classes.get(category, f"category_id {category}")
+        if record.keys() >= {"video", "frame", "class"}:  # `dafa detect` cannot know a truth's ids
+            video, name = str(record["video"]), str(record["class"])
+            frame = parse_count(record["frame"], "frame")
         numbers = frame, parse_number(record["score"], "score"), *parse_bbox(record["bbox"])
-        return video, classes.get(category, f"category_id {category}"), numbers
+        return video, name, numbers
 
     return parse_records(path, "results", load_json(path), parse)
 
