@@ -102,13 +102,14 @@ def _read_network(folder: Path) -> Any:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        network, report = DetrForObjectDetection.from_pretrained(
+        loaded: Any = DetrForObjectDetection.from_pretrained(
             folder, use_safetensors=True, output_loading_info=True, dtype=torch.float32
         )
     except Exception as error:  # a damaged file can fail in any of several libraries
         raise UserError(
             f"{folder} is damaged, or not a DETR model: {_first_line(error)}"
         ) from error
+    network, report = loaded
     if lacking := sorted(report["missing_keys"]):
         raise UserError(f"{folder} is not a whole DETR model. It lacks: {some_of(lacking, 2)}.")
     return network

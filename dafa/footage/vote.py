@@ -76,7 +76,7 @@ class Vote:
         self, current: Objects, context: Context, record: list[Attended] | None = None
     ) -> Prediction:
         own = self._believe(current)
-        # A sure proposal is left alone, so a crowd of one class cannot outvote a rare one.
+        # A sure proposal is barely changed, however many keys of another class there are.
         doubt = 1 - own.confidence**self.settings.sureness
         classes, objectness, stages = own.classes, own.objectness, []
         if context.memory is not None:
@@ -108,8 +108,8 @@ class Vote:
         self, current: Objects, own: Belief, doubt: Tensor, window: Objects
     ) -> tuple[Tensor, Objects, Tensor]:
         """Objectness (B, Q) in the light of nearby frames, their objects, and links (B, Q, K)."""
-        settings, seen = self.settings, self._believe(window)
-        window = replace(window, valid=window.valid & (seen.objectness >= settings.key_objectness))
+        settings, window = self.settings, self._likely(window)
+        seen = self._believe(window)
         readable = self._readable(current, window)
         links = (
             _ramp(box_iou(current.boxes, window.boxes).nan_to_num(), settings.same_place)
@@ -126,6 +126,13 @@ class Vote:
         objectness = torch.minimum(raised * (1 - settings.damping * doubt * unseen), ceiling)
         return objectness, window, links
 
+    def _likely(self, keys: Objects) -> Objects:
+        """The likely objects among the keys. Most are background, so this saves most work."""
+        valid = keys.valid & (self._believe(keys).objectness >= self.settings.key_objectness)
+        needed = valid.any(0)
+        needed[0] = True  # even if it is not valid, since a maximum needs something to look at
+        return replace(keys, valid=valid)[:, needed]
+
     def _readable(self, current: Objects, keys: Objects) -> Tensor:
         """How far each frame may read each key, (B, K): other frames of the same scene."""
         frame = current.frames[:, :1]
@@ -134,9 +141,8 @@ class Vote:
 
     def _believe(self, objects: Objects) -> Belief:
         logits = self.classifier(objects.features)
-        return Belief(
-            logits[..., :-1].logsumexp(-1) - logits[..., -1], logits[..., :-1].softmax(-1)
-        )
+        classes, background = logits[..., :-1], logits[..., -1]
+        return Belief(classes.logsumexp(-1) - background, classes.softmax(-1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,101 @@
+"""The default model itself, on real stills and clips."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from footage_kit import video_of
+
+from dafa.boxes import overlap
+from dafa.data.coco import read_coco
+from dafa.data.dataset import Dataset
+from dafa.data.degrading import degrade
+from dafa.data.panning import pan
+from dafa.footage.comparing import Scorer, first_frames
+from dafa.footage.defaults import DEFAULT_MODEL, DEFAULT_THRESHOLD
+from dafa.footage.detectors import load_detector
+from dafa.models import images
+
+# A still, and the class of which it has a small object among more of a similar class.
+RARE = {"voc_2007_006944": "horse", "voc_2007_009392": "bus", "voc_2007_001594": "dog"}
+NOISE = 1.0  # mAP points; half the reach of the interval in docs/detect.md
+
+
+@pytest.fixture(scope="module")
+def stills(real_data):
+    return read_coco(real_data / "video" / "stills.json")
+
+
+@pytest.fixture(scope="module")
+def detector(real_data):
+    return load_detector(DEFAULT_MODEL, "cpu")
+
+
+@pytest.fixture(scope="module")
+def crowds(stills, detector):
+    clips = tuple(
+        pan(still, 5)
+        for still in stills.videos
+        if still.name in RARE or (len(still.truth) >= 9 and len(set(still.truth.labels)) > 1)
+    )
+    return Dataset(stills.classes, clips), [detector.runs(clip, store=True) for clip in clips]
+
+
+def shown(run):
+    found = run.detections()
+    return found[found.scores >= DEFAULT_THRESHOLD]
+
+
+def test_every_class_is_reported_under_its_vid_name(detector):
+    assert {"person", "truck", "cattle", "domestic_cat", "watercraft"} <= set(detector.classes)
+    assert not {"N/A", "cow", "cat", "boat"} & set(detector.classes)
+
+
+def test_memory_does_no_harm_in_a_crowd(crowds, detector):
+    data, runs = crowds
+    scorer = Scorer(data, detector.classes)
+    alone = scorer.map([run.single_frame.detections() for run in runs]).mean
+    assert scorer.map([run.with_memory.detections() for run in runs]).mean >= alone - NOISE
+    assert alone > 50
+
+
+def test_a_rare_object_in_a_crowd_keeps_its_label(crowds, detector):
+    data, runs = crowds
+    checked = 0
+    for clip, run in zip(data.videos, runs, strict=True):
+        if not (name := RARE.get(clip.name)):
+            continue
+        rare = clip.truth[clip.truth.labels == data.classes.index(name)]
+        both = shown(run.single_frame), shown(run.with_memory)
+        for box, frame in zip(rare.boxes, rare.frames, strict=True):
+            alone, helped = (f[(f.frames == frame) & (overlap(f.boxes, box) > 0.5)] for f in both)
+            if len(alone) and detector.classes[alone.labels[0]] == name:
+                assert detector.classes[helped.labels[0]] == name
+                checked += 1
+    assert checked >= 10
+
+
+def test_memory_invents_nothing_in_an_empty_frame_or_after_a_cut(stills, detector):
+    by_name = {still.name: still for still in stills.videos}
+    sheep = pan(by_name["voc_2007_001733"], 6)
+    flock = list(sheep.source.read(range(6)))
+    size = replace(detector.proposer.input_size, short_side=900, long_side=900)
+    street = images.resize(by_name["voc_2007_000663"].frame(0), size)[: sheep.height, : sheep.width]
+    blanks = [np.full_like(street, level) for level in (0, 128)]
+    runs = detector.runs(video_of([*flock[:3], *blanks, *flock[3:], street, street]), store=True)
+    alone, helped = shown(runs.single_frame), shown(runs.with_memory)
+    assert set(helped.frames) == {0, 1, 2, 5, 6, 7, 8, 9}
+    assert set(helped.labels[helped.frames > 7]) <= set(alone.labels[alone.frames > 7])
+
+
+def test_memory_helps_on_a_degraded_clip(real_data, detector):
+    data = read_coco(real_data / "video" / "train.json")
+    clip = degrade(first_frames(next(v for v in data.videos if v.name == "davis_bear"), 30))
+    runs, scorer = (
+        detector.runs(clip, store=True),
+        Scorer(Dataset(data.classes, (clip,)), detector.classes),
+    )
+    assert (
+        scorer.map([runs.with_memory.detections()]).mean
+        > scorer.map([runs.single_frame.detections()]).mean
+    )
