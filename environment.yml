@@ -14,6 +14,7 @@ dependencies:
   - jupyterlab>=4.2
   - matplotlib-base>=3.9
   - nbconvert
+  - nbformat
   - numpy>=2
   - pandas>=2.2
   - papermill>=2.6
@@ -21,6 +22,7 @@ dependencies:
   - platformdirs
   - py-opencv>=4.10
   - pytorch>=2.13
+  - pygments
   - pyyaml
   - safetensors
   - scipy

@@ -64,7 +64,7 @@ def tabulate(
             line: dict[str, object] = {"row": row, "metric": metric, "paper": printed.get(metric)}
             value = values.get(metric)
             if isinstance(value, Estimate):
-                low, high = value.interval
+                low, high = np.clip(value.interval, 0, None if metric == "time_ms" else 100)
                 line |= {"measured": value.mean, "low": low, "high": high, "seeds": value.seeds}
                 line |= {"data": part.title if part else "", "setting": study.describe(rows[row])}
                 if metric == "time_ms":

@@ -26,7 +26,7 @@ def beside_paper(
     rows, places = list(lines.row), np.arange(len(lines))
     methods = [(names or {}).get(row, row) for row in rows]
     labels = [
-        row if row in name else f"{row}: {name}" for row, name in zip(rows, methods, strict=True)
+        row if row == name else f"{row}: {name}" for row, name in zip(rows, methods, strict=True)
     ]
     quoted = lines.paper.notna().any()
     with plot(10 if quoted else 7, 1.1 + 0.33 * len(lines)) as figure:

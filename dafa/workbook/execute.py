@@ -39,6 +39,7 @@ def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> None
             kernel_name="python3",
             kernel_manager_class=OwnKernelManager,
             shutdown_kernel="immediate",
+            store_widget_state=False,  # so that a reader with no kernel sees each still picture
             progress_bar=False,
             request_save_on_cell_execute=False,
             stderr_file=sys.stderr,

@@ -45,6 +45,7 @@ class Report:
 
     def __init__(self, folder: str | Path = "") -> None:
         self.folder = Path(folder) if folder else None
+        pd.set_option("display.max_colwidth", None)  # or a notebook cuts off each row's setting
 
     def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
         """Save a tidy table as CSV, and return it in a form that is easier to read."""
