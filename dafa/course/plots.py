@@ -92,9 +92,12 @@ def pull(query: Any, keys: Any, names: Sequence[str], weights: Any, result: Any)
         for key, name, weight in zip(keys, names, np.asarray(weights), strict=True):
             axes.plot(*np.stack([query, key]).T, color=BLUE, alpha=0.35, linewidth=12 * weight)
             _name(axes, key, f"{name}: {weight:.2f}")
-        axes.scatter(*keys.T, s=60, color=BLUE, label="keys, with their weights", zorder=3)
-        axes.scatter(*query, s=90, color=RED, marker="s", label="query", zorder=3)
-        axes.scatter(*result, s=180, color=GREEN, marker="*", label="enhanced query", zorder=3)
+        for label, marked, colour, marker, size in (
+            ("keys, with their weights", keys.T, BLUE, "o", 60),
+            ("query", query, RED, "s", 90),
+            ("enhanced query", result, GREEN, "*", 180),
+        ):
+            axes.scatter(marked[0], marked[1], size, colour, marker=marker, label=label, zorder=3)
         axes.annotate("", result, query, arrowprops={"arrowstyle": "->", "color": "black"})
         axes.set(xlabel="feature 1", ylabel="feature 2")
         axes.margins(0.2)

@@ -55,7 +55,7 @@ def play(video: Video, found: Mapping[str, Detections], classes: Sequence[str]) 
     """The video on a loop, once for each method, side by side."""
     frames = []
     with plot(4.4 * len(found), 4.3 * video.height / video.width + 0.7) as figure:
-        figure.set_layout_engine("none")  # or the pictures would shift from frame to frame
+        figure.set_layout_engine(None)  # or the pictures would shift from frame to frame
         figure.subplots_adjust(0.01, 0.09, 0.99, 0.9, wspace=0.03)
         figure.supxlabel(BOX_KEY, fontsize=9)
         canvas, panels = FigureCanvasAgg(figure), figure.subplots(1, len(found), squeeze=False)[0]
@@ -72,7 +72,7 @@ def play(video: Video, found: Mapping[str, Detections], classes: Sequence[str]) 
 
 def degradations(data: Dataset) -> Plot:
     """For each kind, the first video that has it: the middle of an episode, under a clean frame."""
-    examples = {}
+    examples: dict[str, Video] = {}
     for kind in data.videos[0].degradations:
         having = [video for video in data.videos if video.degradations[kind].any()]
         unused = [video for video in having if video not in examples.values()]

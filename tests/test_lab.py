@@ -1,0 +1,111 @@
+"""`dafa lab`: copying the notebooks out, and serving them."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from urllib.error import URLError
+from urllib.request import ProxyHandler, build_opener
+
+import nbformat
+from lesson_kit import tagged
+
+from dafa.cli.main import main
+from dafa.workbook import lab
+from dafa.workbook.contents import NOTEBOOKS
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*.ipynb")}
+
+
+def test_the_default_folder_gets_every_notebook(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["lab", "--copy-only"]) == 0
+    assert contents(tmp_path / "dafa-notebooks").keys() == contents(NOTEBOOKS).keys()
+    tour = lab.lessons()[0]
+    assert nbformat.read(tmp_path / "dafa-notebooks" / tour.name, 4) == nbformat.read(tour, 4)
+
+
+def test_edits_survive_and_a_deleted_notebook_comes_back(tmp_path, capsys):
+    main(["lab", str(tmp_path), "--copy-only"])
+    edited, deleted = (tmp_path / path.name for path in lab.lessons()[:2])
+    edited.write_text("my work")
+    deleted.unlink()
+    main(["lab", str(tmp_path), "--copy-only", "--no-solutions"])
+    assert edited.read_text() == "my work" and deleted.exists()
+    assert "as they are, solutions and settings too" in capsys.readouterr().err
+
+
+def test_a_class_gets_the_exercises_without_the_solutions(tmp_path):
+    main(["lab", str(tmp_path), "--copy-only", "--no-solutions"])
+    for lesson in lab.lessons():
+        original, copy = nbformat.read(lesson, 4), nbformat.read(tmp_path / lesson.name, 4)
+        assert tagged(copy, "exercise") == tagged(original, "exercise")
+        assert len(original.cells) - len(copy.cells) == len(tagged(copy, "exercise"))
+        assert not any("<details>" in cell.source for cell in copy.cells)
+
+
+def test_the_originals_are_never_changed(capsys):
+    before = contents(NOTEBOOKS)
+    assert main(["lab", str(NOTEBOOKS), "--copy-only"]) == 0
+    assert main(["lab", str(NOTEBOOKS), "--copy-only", "--no-solutions"]) == 2
+    assert "Name another folder" in capsys.readouterr().err
+    assert contents(NOTEBOOKS) == before
+
+
+def test_mistakes_get_a_short_message(tmp_path, capsys):
+    (tmp_path / "notes").write_text("")
+    assert main(["lab", str(tmp_path / "notes"), "--copy-only"]) == 2
+    assert "takes a folder" in capsys.readouterr().err
+    assert main(["lab", str(tmp_path), "--copy-only", "--profile", "huge"]) == 2
+    assert "Unknown profile" in capsys.readouterr().err
+
+
+def test_the_copies_and_the_prepared_cache_share_their_settings(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr("dafa.workbook.execute.execute", lambda n, _, p: calls.append((n, p)))
+    options = ["--profile", "smoke", "-p", "precision", "fp32", "-p", "seeds", "2"]
+    assert main(["lab", str(tmp_path), "--copy-only", "--prepare", *options]) == 0
+    wanted = {"profile": "smoke", "settings": {"precision": "fp32", "seeds": 2}}
+    assert calls == [(lesson, wanted) for lesson in lab.lessons()]
+    for lesson in lab.lessons():
+        values = {}
+        exec(tagged(nbformat.read(tmp_path / lesson.name, 4), "parameters")[0].source, values)
+        assert {name: values[name] for name in wanted} == wanted
+
+
+def test_it_opens_on_the_tour_with_its_own_python(tmp_path):
+    registered = tmp_path / "data" / "kernels" / "python3"
+    registered.mkdir(parents=True)
+    other = {"argv": ["another-python"], "display_name": "Another", "language": "python"}
+    (registered / "kernel.json").write_text(json.dumps(other))
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    homes = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind.lower()) for kind in ("DATA", "CONFIG")}
+    command = [sys.executable, "-m", "dafa", "lab", "course", "--no-browser", "--jupyter"]
+    command += ["--ip=127.0.0.1", f"--port={port}", "--port-retries=0", "--IdentityProvider.token="]
+    environment = os.environ | homes | {"JUPYTER_PATH": homes["JUPYTER_DATA_DIR"]}
+
+    def get(path):
+        return build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/{path}", timeout=60)
+
+    with subprocess.Popen(command, cwd=tmp_path, env=environment) as server:
+        try:
+            first_page, deadline = None, time.monotonic() + 90
+            while first_page is None:
+                assert server.poll() is None and time.monotonic() < deadline
+                time.sleep(0.2)
+                with suppress(URLError):
+                    first_page = get("").url
+            kernels = json.load(get("api/kernelspecs"))["kernelspecs"]
+            listed = json.load(get("api/contents"))["content"]
+        finally:
+            server.terminate()
+    assert "/lab/tree/01_tour.ipynb" in first_page
+    assert {item["name"] for item in listed} == contents(NOTEBOOKS).keys()
+    assert [kernel["spec"]["argv"][0] for kernel in kernels.values()] == [sys.executable]
