@@ -6,10 +6,11 @@ import numpy as np
 
 from dafa.data.dataset import Dataset
 from dafa.viz.pictures import draw_box, show_image
-from dafa.viz.style import PALETTE, Plot, plot
+from dafa.viz.style import PALETTE, YELLOW, Plot, plot
 
 COLUMNS, SHOWN, MOST_SHOWN = 4, 12, 32
 PREVIEW_SIDE = 640
+COLOURS = [colour for colour in PALETTE if colour != YELLOW]  # white text is lost on that
 
 
 def choose_samples(data: Dataset) -> list[tuple[int, int]]:
@@ -36,5 +37,5 @@ def sample_sheet(data: Dataset) -> Plot:
             show_image(axes, video.frame(frame)[::step, ::step], title)
             truth = video.truth_at(frame)
             for box, label in zip(truth.boxes, truth.labels, strict=True):
-                draw_box(axes, box / step, PALETTE[label % len(PALETTE)], data.classes[label])
+                draw_box(axes, box / step, COLOURS[label % len(COLOURS)], data.classes[label])
     return figure
