@@ -1,5 +1,6 @@
 """The error for mistakes that the user can fix."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -12,3 +13,8 @@ def check_choice(what: str, value: object, choices: Iterable[object]) -> None:
     options = list(choices)
     if value not in options:
         raise UserError(f"Unknown {what} {value!r}. Choose from: {', '.join(map(str, options))}.")
+
+
+def check_device(name: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise UserError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")

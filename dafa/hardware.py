@@ -6,7 +6,7 @@ from typing import Self
 
 import torch
 
-from dafa.errors import UserError
+from dafa.errors import UserError, check_device
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -19,6 +19,7 @@ class Hardware:
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
         """CUDA if there is one, and reduced precision only where it is faster."""
+        check_device(device)
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
         if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():

@@ -10,9 +10,11 @@ import pytest
 
 import dafa
 from dafa.cli.main import main
+from dafa.experiments import sources
 from dafa.experiments.cache import Cache, Key
 from dafa.experiments.study import Study
 from dafa.experiments.variants import DAFA_G, FGFA, FIFO_G, MAMBA
+from dafa.hardware import Hardware
 from dafa.models.aggregation import FeatureAggregation
 
 LINKS = ["detector", "training proposals", "val proposals", "head", "detections"]
@@ -116,6 +118,24 @@ def test_results_are_reused_and_code_from_a_notebook_is_not_cached(tmp_path, mon
     monkeypatch.setattr(FeatureAggregation, "forward", forward)
     study.accuracy(DAFA_G)
     assert set(calls) == {"policy", "forward"} and files() == stored
+
+
+def test_a_cache_made_in_another_precision_serves_unless_one_is_asked_for(tmp_path):
+    cache, own = Cache(tmp_path), Hardware.choose().precision
+    made = Study("smoke", TINY | {"precision": "bf16" if own == "fp32" else "fp32"}, cache)
+    made.accuracy(DAFA_G)
+    assert keys(Study("smoke", TINY, cache), DAFA_G)[:3] == keys(made, DAFA_G)[:3]
+    asked = Study("smoke", TINY | {"precision": own}, cache)
+    assert changed(keys(made, DAFA_G), keys(asked, DAFA_G)) == LINKS
+
+
+def test_a_file_edited_under_a_kernel_trains_once_stores_nothing_and_says_so(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setitem(sources._TEXTS, "dafa.models.rpn", sources._TEXTS["dafa.models.rpn"] + b"#")
+    study = Study("smoke", TINY, Cache(tmp_path))
+    assert study.detector() is study.detector() and not list(tmp_path.iterdir())
+    assert capsys.readouterr().err.count("dafa.models.rpn was edited") == 1
 
 
 SLOW_RUN = """

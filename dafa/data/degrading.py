@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from dafa.data.dataset import Video
-from dafa.data.rendering import _streak
+from dafa.data.rendering import streak
 from dafa.data.scenes import CLEAN_FRAMES, EPISODE_FRAMES
 
 KINDS = ("motion blur", "defocus", "occlusion")
@@ -56,7 +56,7 @@ def degrade(video: Video, seed: int = 0) -> Video:
 def _spoil(image: np.ndarray, episode: Episode, boxes: np.ndarray) -> np.ndarray:
     extent = episode.strength * max(image.shape[:2])
     if episode.kind == "motion blur":
-        return cv2.filter2D(image, -1, _streak(LONGEST_BLUR * extent, episode.angle))
+        return cv2.filter2D(image, -1, streak(LONGEST_BLUR * extent, episode.angle))
     if episode.kind == "defocus":
         return cv2.GaussianBlur(image, (0, 0), WIDEST_DEFOCUS * extent)
     image = image.copy()

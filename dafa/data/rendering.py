@@ -49,7 +49,7 @@ def _draw(
         boxes = [actor.boxes[frame] for actor in scene.actors]
         image = _occlude(image, foliage, boxes, strength, angle)
     elif kind == "motion blur":
-        image = cv2.filter2D(image, -1, _streak(LONGEST_BLUR * strength, angle))
+        image = cv2.filter2D(image, -1, streak(LONGEST_BLUR * strength, angle))
     elif kind == "defocus":
         image = cv2.GaussianBlur(image, (0, 0), WIDEST_DEFOCUS * strength)
 
@@ -109,7 +109,7 @@ def _occlude(
     return cv2.copyTo(foliage, mask, image)
 
 
-def _streak(length: float, angle: float) -> np.ndarray:
+def streak(length: float, angle: float) -> np.ndarray:
     reach = max(int(length / 2), 1)
     x, y = round(reach * np.cos(angle)), round(reach * np.sin(angle))
     kernel = np.zeros((2 * reach + 1, 2 * reach + 1), np.float32)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -24,7 +25,8 @@ LINKS = ("detector", "proposals", "head", "model", "detections", "scores", "timi
 class Key:
     link: str
     digest: str
-    reusable: bool  # False once code from a notebook is involved
+    reusable: bool  # by any process: False once a source file differs from the code that runs
+    repeatable: bool  # within this process: False once code from a notebook is involved
 
     @classmethod
     def of(
@@ -37,9 +39,26 @@ class Key:
     ) -> Self:
         """`settings` count by their repr, and `code` names the modules that do the work."""
         parents, code = list(parents), list(code)
+        edited, patched = sources.edited(code), sources.patched(code)
+        for module in edited:
+            _say_once(
+                f"{module} was edited after this kernel started. Restart it to use the cache."
+            )
+        for module in patched:
+            _say_once(
+                f"A function of {module} was replaced, so what uses it is computed each time."
+            )
+
         parts = [link, *(parent.digest for parent in parents), repr(settings), sources.digest(code)]
-        reusable &= all(parent.reusable for parent in parents) and not sources.altered(code)
-        return cls(link, hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32], reusable)
+        digest = hashlib.sha256("\0".join(parts).encode() + b"".join(edited.values())).hexdigest()
+        repeatable = reusable and not patched and all(parent.repeatable for parent in parents)
+        reusable = repeatable and not edited and all(parent.reusable for parent in parents)
+        return cls(link, digest[:32], reusable, repeatable)
+
+
+@cache
+def _say_once(notice: str) -> None:
+    print(notice, file=sys.stderr)
 
 
 def default_folder() -> Path:

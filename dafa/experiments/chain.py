@@ -77,4 +77,4 @@ class Chain(ABC):
     def starting_point(self, variant: Variant) -> tuple[object, ...]:
         settings = self.settings(variant)
         weights = identify_weights(settings.backbone, self.profile.weights)
-        return settings, weights, self.hardware.precision
+        return settings, weights

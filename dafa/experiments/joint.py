@@ -28,7 +28,7 @@ class JointChain(Chain):
 
     def model(self, variant: Variant, seed: int) -> Trained[VideoDetector]:
         key, settings = self._model_key(variant, seed), self.settings(variant)
-        if self._latest and self._latest[0] == key and key.reusable:
+        if self._latest and self._latest[0] == key and key.repeatable:
             return self._latest[1]
         checkpoints = Checkpoints(
             self.cache.path(key, ".checkpoint"), self.profile.checkpoint_every
@@ -82,7 +82,7 @@ class JointChain(Chain):
 
     def _model_key(self, variant: Variant, seed: int) -> Key:
         model = self.starting_point(variant), variant.design, self.size, variant.flow_window
-        recipe = model, self._window(variant), self._schedule(), seed
+        recipe = model, self._window(variant), self._schedule(), seed, self.hardware.precision
         code = {*imported_by("dafa.training.end_to_end"), __name__, Chain.__module__}
         return Key.of("model", [self.data.detector.key], recipe, code)
 

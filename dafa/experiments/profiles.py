@@ -1,13 +1,12 @@
 """Profiles: one code path at several sizes. Every parameter is validated here."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from dafa.errors import UserError, check_choice
+from dafa.errors import UserError, check_choice, check_device
 from dafa.models.design import HeadSize
 from dafa.models.settings import ARCHITECTURES, ProposerSettings
 
@@ -169,8 +168,8 @@ def _parse(name: str, value: Any) -> Any:
         return _parse_number(name, text, int if kind is int else float)
     if name in _CHOICES:
         check_choice(name, text, _CHOICES[name])
-    if name == "device" and not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text):
-        raise UserError(f"Unknown device {text!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    if name == "device":
+        check_device(text)
     if (name in _PATHS and text) or (name == "weights" and text not in ("hub", "random")):
         return str(_existing(name, Path(text).expanduser()))
     return text

@@ -36,13 +36,15 @@ def digest(modules: Iterable[str]) -> str:
     ).hexdigest()
 
 
-def altered(modules: Iterable[str]) -> bool:
-    """Has any been edited since this process started, or had a function replaced in a notebook?"""
-    return any(
-        _FILES[name].read_bytes() != _TEXTS[name]
-        or any(origin == "__main__" for origin in _origins(name))
-        for name in modules
-    )
+def edited(modules: Iterable[str]) -> dict[str, bytes]:
+    """The present text of each module whose file has changed since this process started."""
+    texts = {name: _FILES[name].read_bytes() for name in sorted(modules)}
+    return {name: text for name, text in texts.items() if text != _TEXTS[name]}
+
+
+def patched(modules: Iterable[str]) -> list[str]:
+    """The modules in which a notebook or a script has replaced a function."""
+    return [name for name in sorted(modules) if "__main__" in _origins(name)]
 
 
 @cache

@@ -12,6 +12,7 @@ from dafa.experiments.datasets import Part
 from dafa.experiments.pretrained import load_weights
 from dafa.experiments.sources import imported_by
 from dafa.experiments.variants import Variant
+from dafa.hardware import DTYPES
 from dafa.inference.proposing import StoredProposals
 from dafa.models.faster_rcnn import FasterRCNN
 from dafa.models.head import Head
@@ -96,7 +97,7 @@ class StagedChain(Chain):
     def _get(
         self, key: Key, compute: Callable[[], Arrays], build: Callable[[Arrays], Result]
     ) -> Result:
-        if not key.reusable:
+        if not key.repeatable:
             return build(compute())
         result = self._held.pop(key) if key in self._held else build(self.cache.get(key, compute))
         self._held = dict([*self._held.items(), (key, result)][-HELD:])
@@ -118,16 +119,28 @@ class StagedChain(Chain):
 
     def _detector_key(self, variant: Variant) -> Key:
         recipe = self.starting_point(variant), self._detector_schedule(variant), self.profile.seed
-        return _key("detector", self.data.detector.key, recipe, "dafa.training.detector")
+        parents = [self.data.detector.key]
+        return self._in_some_precision("detector", parents, recipe, "dafa.training.detector")
 
     def _proposals_key(self, variant: Variant, part: Part) -> Key:
-        parents = [self._detector_key(variant), part.key]
-        code = imported_by("dafa.inference.proposing")
-        return Key.of("proposals", parents, self.flow_reach(variant), code)
+        parents, reach = [self._detector_key(variant), part.key], self.flow_reach(variant)
+        return self._in_some_precision("proposals", parents, reach, "dafa.inference.proposing")
 
     def _training_key(self, variant: Variant) -> Key:
-        parent = self._proposals_key(variant, self.data.heads)
-        return _key("proposals", parent, self._run_settings(variant), "dafa.training.runs")
+        parents = [self._detector_key(variant), self.data.heads.key]
+        settings = self.flow_reach(variant), self._run_settings(variant)
+        modules = "dafa.inference.proposing", "dafa.training.runs"
+        return self._in_some_precision("proposals", parents, settings, *modules)
+
+    def _in_some_precision(
+        self, link: str, parents: list[Key], settings: object, *modules: str
+    ) -> Key:
+        """Unless a precision was asked for, take what a machine with another one has cached."""
+        own = _key(link, parents, (settings, self.hardware.precision), *modules)
+        if self.profile.precision != "auto" or self.cache.path(own).exists():
+            return own
+        others = (_key(link, parents, (settings, precision), *modules) for precision in DTYPES)
+        return next((key for key in others if self.cache.path(key).exists()), own)
 
     def _head_key(self, variant: Variant, seed: int) -> Key:
         recipe = (
@@ -137,8 +150,8 @@ class StagedChain(Chain):
             seed,
             self.head_hardware.precision,
         )
-        return _key("head", self._training_key(variant), recipe, "dafa.training.heads")
+        return _key("head", [self._training_key(variant)], recipe, "dafa.training.heads")
 
 
-def _key(link: str, parent: Key, settings: object, module: str) -> Key:
-    return Key.of(link, [parent], settings, {*imported_by(module), __name__, Chain.__module__})
+def _key(link: str, parents: list[Key], settings: object, *modules: str) -> Key:
+    return Key.of(link, parents, settings, {*imported_by(*modules), __name__, Chain.__module__})

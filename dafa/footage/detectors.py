@@ -1,9 +1,7 @@
 """The two kinds of model that `dafa detect` runs. Both give a `VideoRun` for a video."""
 
-import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
 
 from dafa.data.dataset import Video
 from dafa.errors import UserError
@@ -12,11 +10,10 @@ from dafa.footage.detr import DetrProposer
 from dafa.footage.scenes import Scenes
 from dafa.footage.vote import SINGLE_FRAME, LikelyObjects, Vote, VoteSettings
 from dafa.hardware import Hardware
-from dafa.inference.proposing import LiveProposals, ProposalSource, StoredProposals
+from dafa.inference.proposing import AnyProposer, LiveProposals, ProposalSource, StoredProposals
 from dafa.inference.reading import Reading
 from dafa.inference.video import VideoRun
 from dafa.models.design import HeadSize
-from dafa.models.head import Head
 from dafa.models.proposals import Proposals
 from dafa.progress import progress
 
@@ -49,12 +46,12 @@ class PretrainedDetector:
         vote = Vote(proposer.classifier, scenes, size, settings=self.settings)
         run = VideoRun(
             source,
-            cast(Head, vote),
+            vote,
             self.reading,
             hardware=Hardware(proposer.hardware.device, "fp32"),
             memory_source=LikelyObjects(source, self.settings.key_objectness),
         )
-        return Runs(run, replace(run, head=cast(Head, replace(vote, design=SINGLE_FRAME))))
+        return Runs(run, replace(run, head=replace(vote, design=SINGLE_FRAME)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +76,6 @@ Detector = PretrainedDetector | TrainedDetector
 
 def load_detector(model: str | Path, device: str = "auto") -> Detector:
     """A file from `dafa train`, a folder that holds a DETR, or a DETR's name on the hub."""
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-        raise UserError(f"Unknown device {device!r}. Choose from: auto, cpu, cuda, cuda:N.")
     path, hardware = Path(model), Hardware.choose(device)
     if path.is_file():
         return TrainedDetector(load_model(path, hardware))
@@ -89,7 +84,7 @@ def load_detector(model: str | Path, device: str = "auto") -> Detector:
     return PretrainedDetector(DetrProposer.load(model, hardware))
 
 
-def _source(video: Video, proposer: Any, store: bool) -> ProposalSource:
+def _source(video: Video, proposer: AnyProposer, store: bool) -> ProposalSource:
     if not store:
         return LiveProposals(video, proposer)
     parts = progress(proposer.stream(video, range(video.length)), video.name, video.length)

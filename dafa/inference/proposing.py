@@ -19,6 +19,16 @@ from dafa.progress import progress
 BATCH_PIXELS = 400_000  # a batch of small frames stays in the CPU's cache
 
 
+class AnyProposer(Protocol):
+    """The seam between a detector and all that follows it, which sees only proposals."""
+
+    @property
+    def flow_reach(self) -> int: ...
+
+    def stream(self, video: Video, frames: Sequence[int]) -> Iterator[Proposals]:
+        """Proposals for ascending frames, a few at a time."""
+
+
 class ProposalSource(Protocol):
     """One video's proposals, with boxes in its own pixels."""
 
@@ -128,7 +138,7 @@ class StoredProposals:
 class LiveProposals:
     """Proposes as the video plays, and holds only the frames that are still needed."""
 
-    def __init__(self, video: Video, proposer: Proposer) -> None:
+    def __init__(self, video: Video, proposer: AnyProposer) -> None:
         self.video, self.proposer = video, proposer
         self._held: dict[int, Proposals] = {}
         self._playing: Iterator[Proposals] = iter(())

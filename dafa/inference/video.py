@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -16,11 +17,26 @@ from dafa.inference.reading import Reading
 from dafa.inference.traces import FrameTrace, MemoryTrace, StageTrace
 from dafa.memory.policies import new_memory
 from dafa.memory.store import Entries
-from dafa.models.head import Attended, Context, Head
+from dafa.models.design import HeadDesign, HeadSize
+from dafa.models.head import Attended, Context
 from dafa.models.predictor import Prediction
 from dafa.models.proposals import Objects, Proposals
 
 CHUNK_PAIRS = 2**16  # frames go through the head together until their proposal pairs pass this
+
+
+class AnyHead(Protocol):
+    """A trained `Head`, or anything else that classifies proposals in their context."""
+
+    @property
+    def design(self) -> HeadDesign: ...
+
+    @property
+    def size(self) -> HeadSize: ...
+
+    def __call__(
+        self, current: Objects, context: Context, record: list[Attended] | None = None
+    ) -> Prediction: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +44,7 @@ class VideoRun:
     """One head on one video. It owns that video's memory."""
 
     source: ProposalSource
-    head: Head
+    head: AnyHead
     reading: Reading = field(default_factory=Reading)
     seed: tuple[int, ...] = (0,)
     hardware: Hardware = field(default_factory=Hardware)
@@ -54,6 +70,11 @@ class VideoRun:
             kept = memory.update(offered[start:stop])
             held.append(np.append(held[-1], np.arange(start, stop))[kept.numpy()])
         return offered, np.repeat(np.arange(len(counts)), counts), held[1:]
+
+    @property
+    def offered(self) -> Entries:
+        """Every proposal that the memory was offered, in order."""
+        return self._filled[0]
 
     @cached_property
     def memory(self) -> Entries:

@@ -13,6 +13,7 @@ from dafa.viz.pictures import (
     BOX_KEY,
     caption,
     crop,
+    describe_entries,
     draw_box,
     draw_detections,
     read_frames,
@@ -40,7 +41,7 @@ def memories(video: Video, traces: Mapping[str, MemoryTrace], columns: int = 8) 
             held, colour = np.sort(trace.held[-1]), colour_of(name)
             kept = trace.offered[held]
             crops = [crop(images[f], box) for f, box in zip(kept.frames, kept.boxes, strict=True)]
-            title = f"{name}: {len(held)} entries from {len(set(kept.frames))} frames"
+            title = f"{name}: {describe_entries(kept)}"
             across = max(columns, int(np.ceil((2 * len(held)) ** 0.5)))
             show_image(sheet, contact_sheet(crops, across), title, colour)
 

@@ -30,6 +30,11 @@ def caption(video: Video, frame: int) -> str:
     return ", ".join(filter(None, [f"frame {frame}", condition(video, frame)]))
 
 
+def describe_entries(entries: Detections) -> str:
+    count, frames = len(entries), len(set(entries.frames))
+    return f"{count} entr{'y' if count == 1 else 'ies'} from {frames} frame{'s' * (frames != 1)}"
+
+
 def crop(image: np.ndarray, box: np.ndarray, side: int = 64) -> np.ndarray:
     """What lies under a box, stretched to a square as ROIAlign sees it."""
     limit = np.array(image.shape[1::-1])

@@ -9,7 +9,7 @@ from dafa.errors import UserError, check_choice
 from dafa.inference.traces import MemoryTrace
 from dafa.memory.policies import POLICIES
 from dafa.memory.store import Policy
-from dafa.viz.pictures import caption
+from dafa.viz.pictures import caption, describe_entries
 from dafa.viz.style import GREEN, RED, colour_of
 from dafa.viz.widgets.album import Album, Grid
 from dafa.viz.widgets.canvas import FAINT, INK, PALE, PAPER, WIDTH, Area, Canvas
@@ -120,7 +120,7 @@ class MemoryExplorer(Explorer):
         trace, seats = self._replay(self.video.value, policy, capacity)
         name, colour, held = TITLES.get(policy, policy), colour_of(policy), trace.held[update]
         entered, evicted = trace.entered(update), trace.evicted(update)
-        holds = f"holds {len(held)} entries from {len(set(trace.offered.frames[held]))} frames"
+        holds = f"holds {describe_entries(trace.offered[held])}"
 
         canvas.fill(Area(x, 112, COLUMN, 3), colour)
         used = canvas.text(x, 120, name, colour, 15, bold=True, room=190)

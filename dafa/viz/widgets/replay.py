@@ -46,7 +46,7 @@ class Offers:
         return int(np.searchsorted(self.trace.update, update, "right"))
 
     def replay(self, policy: str | Policy, capacity: int) -> MemoryTrace:
-        entries = self.run._filled[0]  # unlike the trace, it has every field that a policy may read
+        entries = self.run.offered  # unlike the trace, it has every field that a policy may read
         memory, held = new_memory(policy, capacity, (*self.run.seed, 1)), [np.empty(0, np.int64)]
         for update in range(len(self.trace.held)):
             rows = np.flatnonzero(self.trace.update == update)
