@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar=("NAME", "VALUE"),
-        help="a setting for new copies, such as -p precision fp32",
+        help="a setting for new copies, such as -p seeds 3",
     )
     parser.add_argument(
         "--prepare", action="store_true", help="first run every lesson once, to fill the cache"
