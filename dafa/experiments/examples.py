@@ -25,7 +25,8 @@ def helped_frames(
 ) -> list[tuple[int, int]]:
     """The (video, frame) where a variant gains most on a baseline, among degraded frames.
 
-    These are its best cases, one a video. Where degradations are not recorded, any frame will do.
+    These are its best cases, one from each of the first 30 videos at most.
+    Where degradations are not recorded, any frame will do.
     """
     ours, theirs = study.detections(variant), study.detections(baseline)
     best = []
@@ -38,9 +39,10 @@ def helped_frames(
             )
             # Among equal gains, prefer the middle of a stretch of gains.
             gain = gain + 0.1 * np.convolve(np.pad(gain, STRIP // 2), np.ones(STRIP), "valid")
-            frame = frames[gain[frames].argmax()]
-            best.append((-gain[frame], position, int(frame)))
-    return [(position, frame) for _, position, frame in sorted(best)[:count]]
+            # Merely making fewer mistakes leaves nothing to look at, so a find comes first.
+            rank, frame = max(((quality[f] > 0, gain[f]), int(f)) for f in frames)
+            best.append((rank, position, frame))
+    return [(position, frame) for _, position, frame in sorted(best, reverse=True)[:count]]
 
 
 def around(video: Video, frame: int, step: int = 2) -> list[int]:

@@ -39,8 +39,9 @@ NOTES = {
     "figure_1": "Both memories were offered the same proposals of one video, in the same order.",
     "figure_2": "The shapes are read from the running models.",
     "figure_3": "These are the frames where DAFA_F gains most on the single frame: its best cases.",
-    "figure_4": "Found by rule, each in the video where it is commonest.",
-    "figure_5": "These are the degraded frames where DAFA_G gains most on the single frame.",
+    "figure_4": "Found by rule in the first 30 videos, and shown where each is commonest.",
+    "figure_5": "These are the frames where DAFA_G gains most on the single frame: its best cases. "
+    "Where the data records degradations, they are chosen among the degraded frames.",
     "memory_size": "DAFA_G's head, with each policy and capacity, in frames' worth of proposals.",
     "explanations": "A look is one object under one degradation. Rare looks appear in at most a "
     "tenth of the sampled frames. The copies are of one frame's entries, added to a FIFO memory.",
