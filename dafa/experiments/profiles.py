@@ -70,7 +70,7 @@ class Profile:
     def proposer_settings(self, classes: int, large: bool = False) -> ProposerSettings:
         shared = {f.name: getattr(self, f.name) for f in fields(ProposerSettings)[1:]}
         backbone = self.large_backbone if large else self.backbone
-        return ProposerSettings(classes, **shared | {"backbone": backbone})
+        return replace(ProposerSettings(classes, **shared), backbone=backbone)
 
     def head_size(self, classes: int) -> HeadSize:
         return HeadSize(classes, self.dim, self.heads, self.proposals)

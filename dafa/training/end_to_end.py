@@ -51,7 +51,7 @@ class Sampler:
         near = current + np.append(0, rng.integers(-reach, reach + 1, LOCAL_REFERENCES))
         before = current - reach - 1 - rng.integers(self.window, size=LOCAL_REFERENCES + 1)
         used = (design.global_stages, design.local_stages or self.with_flow, design.long_range)
-        groups = [
+        groups: list[list[int]] = [
             group.clip(0, video.length - 1).tolist() if needed else []
             for group, needed in zip((scattered, near, before), used, strict=True)
         ]
