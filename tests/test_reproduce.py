@@ -110,6 +110,7 @@ def test_real_clips_give_table_5_and_figure_5(real_data, tmp_path):
         (["--device", "gpu"], "cpu, cuda"),
         (["--data", "clipz"], "holds: README.md, clips"),
         (["--data", "clips"], "train.json"),
+        (["--data", ""], "--data is empty"),
         (["--profile", "paper"], "--data"),
         (["--out", "."], "README.md that is not a report's"),
         (["--out", "empty.py"], "takes a folder"),

@@ -4,6 +4,8 @@ import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
 from pathlib import Path
 
+from dafa.cli.options import add_parameters
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -17,14 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--no-solutions", action="store_true", help="leave them out, for a class")
     parser.add_argument("--copy-only", action="store_true", help="do not open JupyterLab")
     parser.add_argument("--profile", help="the profile that new copies use (default: quick)")
-    parser.add_argument(
-        "-p",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "VALUE"),
-        help="a setting for new copies, such as -p seeds 3",
-    )
+    add_parameters(parser, "a setting for new copies, such as -p seeds 3")
     parser.add_argument(
         "--prepare", action="store_true", help="first run every lesson once, to fill the cache"
     )

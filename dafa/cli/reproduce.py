@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from dafa.cli.options import add_parameters, profile_settings
 from dafa.experiments.profiles import PROFILES
 
 
@@ -18,19 +19,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: reports/PROFILE")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA if present)")
-    parser.add_argument(
-        "-p",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "VALUE"),
-        help="change a parameter of the profile; see docs/profiles.md",
-    )
+    add_parameters(parser, "change a parameter of the profile; see docs/profiles.md")
 
 
 def run(args: Namespace) -> None:
     from dafa.workbook.reproduce import reproduce
 
-    named = {name: getattr(args, name) for name in ("data", "device") if getattr(args, name)}
-    folder = reproduce(args.profile, dict(args.p) | named, args.only, args.out)
+    folder = reproduce(args.profile, profile_settings(args), args.only, args.out)
     print(f"The report is in {folder}")

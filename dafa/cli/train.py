@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from dafa.cli.options import add_parameters, profile_settings
 from dafa.data.files import SHEET_SUFFIX
 from dafa.data.read import FolderSummary, check_folder, input_paths
 from dafa.errors import UserError
@@ -18,21 +19,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="MODEL", help="such as pets.safetensors")
     add("--profile", default="quick", help=f"{', '.join(PROFILES)} (default: quick)")
     add("--device", help="cpu, cuda or cuda:N (default: CUDA if present)")
-    add(
-        "-p",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "VALUE"),
-        help="change a parameter of the profile; see docs/train.md",
-    )
+    add_parameters(parser, "change a parameter of the profile; see docs/train.md")
 
 
 def run(args: Namespace) -> None:
-    if not args.data:
-        raise UserError("--data is empty. Give the folder or file of your labels.")
-    named = {name: getattr(args, name) for name in ("data", "device") if getattr(args, name)}
-    profile = load_profile(args.profile, dict(args.p) | named)
+    profile = load_profile(args.profile, profile_settings(args))
     data, out = Path(profile.data), args.out.expanduser()
     if out.is_dir():
         raise UserError(f"Cannot write {out}: it is a folder. Give a name like pets.safetensors.")
