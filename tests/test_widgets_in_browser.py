@@ -109,7 +109,7 @@ def lab(study, tmp_path_factory):
         page.goto(address("explorers.ipynb"))
         expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle", timeout=4 * PATIENCE)
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        page.locator('[data-command="runmenu:run-all"]').click()  # its role differs by version
         expect(page.locator(".dafa-explorer")).to_have_count(len(CELLS) - 1, timeout=4 * PATIENCE)
         yield page
 
