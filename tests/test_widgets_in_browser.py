@@ -1,6 +1,7 @@
 """The explorers in a real JupyterLab, worked with the mouse and keyboard as a student would."""
 
 import re
+import time
 from contextlib import contextmanager
 
 import nbformat
@@ -51,7 +52,7 @@ class Widget:
     def picture(self):
         return self.root.locator("img").evaluate(
             """async (image) => {
-                await image.decode();
+                await image.decode().catch(() => image.decode());  // if it has just been replaced
                 const canvas = document.createElement("canvas");
                 canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
                 return canvas.toDataURL();
@@ -63,11 +64,14 @@ class Widget:
         """After the block, the picture differs, the words are there, and no callback has failed."""
         before, words = self.picture(), self.status.inner_text()
         yield
-        expect(self.status).not_to_have_text(words, timeout=PATIENCE)
+        if texts:
+            expect(self.status).not_to_have_text(words, timeout=PATIENCE)
         for text in texts:
             expect(self.status).to_contain_text(text, timeout=PATIENCE)
+        deadline = time.monotonic() + PATIENCE / 1000  # the picture comes in a message of its own
+        while self.picture() == before:
+            assert time.monotonic() < deadline, "the picture did not change"
         expect(self.alert).to_have_count(0)
-        assert self.picture() != before
 
     def menu(self, label):
         return self.root.get_by_label(label, exact=True)
@@ -184,13 +188,14 @@ def test_damm_steps(lab):
 
 def test_results_browser(lab, study):
     widget, twin = Widget(lab, "results"), results_browser(study)
-    twin.threshold.value, twin.frame.value = 0.03, 7
+    twin.threshold.value = 0.03
+    twin.frame.value = frame = 8 if twin.frame.value == 7 else 7
     disputed = twin.comparison.disputed
     with widget.comes_to_show(f"They disagree in {len(disputed)} of 16 frames"):
         widget.type("Show scores from", 0.03)
     with widget.comes_to_show(twin.summary):
-        widget.type("Frame", 7)
-    following = np.append(disputed[disputed > 7], disputed)[0]
+        widget.type("Frame", frame)
+    following = np.append(disputed[disputed > frame], disputed)[0]
     with widget.comes_to_show(f"frame {following},", "the methods disagree"):
         widget.button("Next disagreement").click()
     preceding = np.append(disputed, disputed[disputed < following])[-1]
