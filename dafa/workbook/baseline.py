@@ -18,7 +18,8 @@ TABLES = tuple(f"table_{number}" for number in range(1, 10))
 CELL = ["table", "row", "metric"]
 FEWEST_RUNS = 3
 DEVIATIONS = 4.5  # wide enough for all cells to pass together, with a spread known from few runs
-CALIBRATION = ((0, 2, "fp32"), (0, 1, "auto"), (1, 1, "auto"), (2, 2, "auto"))  # seed, threads, ...
+# The seed, threads and precision of each run.
+CALIBRATION = ((0, 1, "auto"), (0, 2, "auto"), (1, 1, "auto"), (2, 2, "fp32"))
 
 
 def read_cells(report: Path) -> pd.Series:
