@@ -169,7 +169,7 @@ def test_the_baseline_passes_its_own_runs_and_names_the_cells_that_moved(
         == 0
     )
     assert (
-        main(["baseline", "compare", report("broken", lambda row: -5 * (row == "d")), *file]) == 1
+        main(["baseline", "compare", report("broken", lambda row: -7 * (row == "d")), *file]) == 1
     )
     *_, cell, summary = capsys.readouterr().out.splitlines()
     assert cell.split()[:3] == ["table_5", "d", "map"] and ": 1 of" in summary

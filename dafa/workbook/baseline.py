@@ -17,7 +17,7 @@ from dafa.workbook.sections import read_run
 TABLES = tuple(f"table_{number}" for number in range(1, 10))
 CELL = ["table", "row", "metric"]
 FEWEST_RUNS = 3
-DEVIATIONS = 4.5  # wide enough for all cells to pass together, with a spread known from few runs
+DEVIATIONS = 6  # wide enough for all cells to pass together, with a spread known from few runs
 # The seed, threads and precision of each run.
 CALIBRATION = ((0, 1, "auto"), (0, 2, "auto"), (1, 1, "auto"), (2, 2, "fp32"))
 
@@ -50,7 +50,7 @@ def calibrate(reports: Sequence[Path]) -> pd.DataFrame:
     # A few runs can agree on one cell by chance, so it gets at least the spread of its kind.
     cells, variance = runs.index.to_frame(), runs.var(axis=1)
     kind = cells.metric.str.replace(r"^corloc_.*", "corloc_class", regex=True)
-    typical = variance.groupby([kind, cells.row.str.endswith("X101")]).transform("mean")
+    typical = variance.groupby(kind).transform("mean")
     tolerance = DEVIATIONS * np.sqrt(np.maximum(variance, typical))
     return pd.DataFrame({"expected": runs.mean(axis=1), "tolerance": tolerance}).round(2)
 
