@@ -1,6 +1,5 @@
 """Frame sources for video files and image files. Each opens its files only when read."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from dafa.data.files import names_in, reading
+from dafa.data.labels import natural_order
 from dafa.errors import UserError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
@@ -71,10 +71,7 @@ class FrameFolder:
             yield _check_size(read_image(path), self.size, path)
 
     def _names(self) -> list[str]:
-        def padded(name: str) -> str:
-            return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
-
-        return sorted(names_in(self.folder, IMAGE_SUFFIXES), key=padded)
+        return sorted(names_in(self.folder, IMAGE_SUFFIXES), key=natural_order)
 
 
 @dataclass(frozen=True)

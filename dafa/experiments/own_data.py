@@ -15,7 +15,7 @@ from dafa.experiments.model_file import TrainedModel
 from dafa.experiments.study import Study
 from dafa.experiments.variants import DAFA_G, SINGLE_FRAME
 from dafa.metrics.average_precision import evaluate
-from dafa.metrics.intervals import Estimate, resampling_weights
+from dafa.metrics.intervals import Estimate, resampled_map
 from dafa.models.design import HeadDesign
 from dafa.models.head import Head
 from dafa.progress import progress
@@ -129,7 +129,6 @@ def compare(study: Study, model: TrainedModel) -> Comparison:
     ]
     scored = Dataset(val.classes, tuple(val.videos[row] for row in rows))
     truth = scored.truth[np.isin(scored.truth.labels, labels)]
-    weights = resampling_weights(len(rows))
 
     ap, estimates = {}, []
     for name, head in ((WITHOUT, model.single_frame_head), (WITH, model.head)):
@@ -139,6 +138,6 @@ def compare(study: Study, model: TrainedModel) -> Comparison:
         )
         scores = evaluate(truth, found, scored.labelled, len(val.classes))
         ap[name] = 100 * scores.ap[labels]
-        estimates.append(Estimate.of([100 * np.append(scores.map, scores.resampled(weights))]))
+        estimates.append(Estimate.of([resampled_map(scores, len(rows))]))
     by_class = pd.DataFrame(ap, index=[val.classes[label] for label in labels]).round(1)
     return Comparison(by_class, estimates[0], estimates[1], len(rows), len(scored.labelled))

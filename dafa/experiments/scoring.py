@@ -7,7 +7,7 @@ from dafa.data.dataset import Dataset
 from dafa.experiments.paper import CORLOC_METRICS
 from dafa.metrics.average_precision import Evaluation, evaluate
 from dafa.metrics.corloc import corloc
-from dafa.metrics.intervals import resampling_weights
+from dafa.metrics.intervals import resampled_map, resampling_weights
 from dafa.metrics.means import class_mean
 from dafa.storage import Arrays
 
@@ -49,4 +49,4 @@ def _evaluate(data: Dataset, found: Detections, frames: np.ndarray) -> Evaluatio
 
 
 def _with_resamples(data: Dataset, scored: Evaluation) -> np.ndarray:
-    return 100 * np.append(scored.map, scored.resampled(resampling_weights(len(data.videos))))
+    return resampled_map(scored, len(data.videos))

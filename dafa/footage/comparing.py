@@ -12,7 +12,7 @@ from dafa.data.files import sample, some_of
 from dafa.errors import UserError
 from dafa.inference.video import VideoRun
 from dafa.metrics.average_precision import evaluate
-from dafa.metrics.intervals import Estimate, resampling_weights
+from dafa.metrics.intervals import Estimate, resampled_map
 
 
 def known_clips(data: Dataset, classes: Sequence[str], clips: int = 0, frames: int = 0) -> Dataset:
@@ -71,8 +71,7 @@ class Scorer:
         )
         data = self.data
         scores = evaluate(data.truth, joined[joined.labels >= 0], data.labelled, len(data.classes))
-        resampled = scores.resampled(resampling_weights(len(data.videos)))
-        return Estimate.of([100 * np.append(scores.map, resampled)])
+        return Estimate.of([resampled_map(scores, len(data.videos))])
 
 
 def gains(estimates: Mapping[str, Estimate], baseline: str) -> pd.DataFrame:

@@ -8,9 +8,9 @@ import torch
 from dafa.boxes import Detections
 from dafa.inference.long_range import LongRange
 from dafa.inference.postprocess import to_detections
-from dafa.inference.video import VideoRun
+from dafa.inference.video import VideoRun, to_entries
 from dafa.memory.policies import new_memory
-from dafa.memory.store import Entries, Memory
+from dafa.memory.store import Memory
 from dafa.models.head import Context
 from dafa.models.proposals import Objects, Proposals
 
@@ -45,9 +45,6 @@ def _refresh(memory: Memory, offered: Proposals, oldest: int) -> Objects:
     expired = memory.entries.frames < oldest
     if expired.any():
         memory.entries = memory.entries[~expired]
-    new = offered[offered.valid].to("cpu")
-    memory.update(
-        Entries(new.features, new.objectness, new.boxes, new.frames, new.labels, new.confidence)
-    )
+    memory.update(to_entries(offered))
     held = memory.entries
     return Objects(held.features, held.boxes, held.frames, held.frames >= 0)[None]

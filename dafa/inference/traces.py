@@ -31,12 +31,16 @@ class StageTrace:
     keys: Detections  # the frame and box that each of its K keys came from
     weights: np.ndarray  # (heads, proposals, K)
 
+    def weights_of(self, proposal: int, head: int | None = None) -> np.ndarray:
+        """One proposal's weight on each key; by default, the heads' mean."""
+        weights = self.weights[:, proposal]
+        return weights.mean(0) if head is None else weights[head]
+
     def strongest(
         self, proposal: int, count: int, head: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The keys that a proposal attends to most, and their weights; by default, heads' mean."""
-        weights = self.weights[:, proposal]
-        weights = weights.mean(0) if head is None else weights[head]
+        weights = self.weights_of(proposal, head)
         order = np.argsort(-weights, kind="stable")[:count]
         return order, weights[order]
 

@@ -58,10 +58,7 @@ class VideoRun:
         each = self.head.size.per_reference(self.head.design)
         order = np.random.default_rng(self.seed).permutation(source.video.length)
         sampled = source.take(order[: reading.sampled_frames].tolist())[:, :each]
-        flat = sampled[sampled.valid].to("cpu")
-        offered = Entries(
-            flat.features, flat.objectness, flat.boxes, flat.frames, flat.labels, flat.confidence
-        )
+        offered = to_entries(sampled)
 
         memory = new_memory(reading.policy, reading.capacity * each, (*self.seed, 1))
         counts = sampled.valid.sum(1).numpy(force=True)
@@ -165,6 +162,14 @@ class VideoRun:
         draws = [np.random.default_rng((*self.seed, 2, frame)) for frame in frames]
         rows = np.stack([rng.choice(len(self.memory), count, replace=False) for rng in draws])
         return memory[0][torch.from_numpy(rows)]
+
+
+def to_entries(proposals: Proposals) -> Entries:
+    """The real proposals of some frames, as rows to offer a memory."""
+    real = proposals[proposals.valid].to("cpu")
+    return Entries(
+        real.features, real.objectness, real.boxes, real.frames, real.labels, real.confidence
+    )
 
 
 def _stage_trace(attended: Attended, proposals: int) -> StageTrace:

@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtrit
 
+from dafa.metrics.average_precision import Evaluation
+
 RESAMPLES = 400
 
 
@@ -30,11 +32,6 @@ class Estimate:
         """From one array a seed: its value, followed by its resampled values."""
         rows = np.stack(list(seeds))
         return cls(rows[:, 0], rows[:, 1:])
-
-    @classmethod
-    def average(cls, estimates: Iterable[Self]) -> Self:
-        values, resampled = zip(*((one.values, one.resampled) for one in estimates), strict=True)
-        return cls(np.mean(values, 0), np.mean(resampled, 0))
 
     def __sub__(self, other: Self) -> Self:
         if self.resampled.shape != other.resampled.shape:
@@ -76,3 +73,8 @@ def pooled_ratio(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
     weights = np.vstack([np.ones(len(parts)), resampling_weights(len(parts))])
     totals = weights @ wholes
     return weights @ parts / np.where(totals == 0, np.nan, totals)
+
+
+def resampled_map(scored: Evaluation, videos: int) -> np.ndarray:
+    """mAP in percent, followed by the same on each resample of the videos."""
+    return 100 * np.append(scored.map, scored.resampled(resampling_weights(videos)))

@@ -18,7 +18,7 @@ from dafa.experiments import sources
 from dafa.experiments.profiles import PROFILES, Profile, load_profile
 from dafa.experiments.tables import TABLES, own_policy, rows_for
 from dafa.workbook.contents import TARGETS, Target, choose_targets
-from dafa.workbook.report import write_whole
+from dafa.workbook.report import write_text
 
 LIBRARIES = ("dafa", "torch", "torchvision", "numpy", "papermill")
 
@@ -157,5 +157,4 @@ def _read_record(folder: Path) -> dict[str, Any]:
 
 
 def _write_record(folder: Path, record: Mapping[str, Any]) -> None:
-    text = json.dumps(record, indent=2) + "\n"
-    write_whole(folder / "run.json", lambda path: path.write_text(text, encoding="utf-8"))
+    write_text(folder / "run.json", json.dumps(record, indent=2) + "\n")

@@ -38,8 +38,7 @@ class Focus:
     def weights(self) -> np.ndarray:
         if self.proposal is None:
             return np.empty(0)
-        weights = self.stage.weights[:, self.proposal]
-        return weights.mean(0) if self.head is None else weights[self.head]
+        return self.stage.weights_of(self.proposal, self.head)
 
     @cached_property
     def ranking(self) -> np.ndarray:
