@@ -13,12 +13,14 @@ from dafa.experiments.profiles import PARAMETERS
 ROOT = Path(__file__).resolve().parents[1]
 CONDA_NAMES = {
     "pytorch": "torch",
-    "py-opencv": "opencv-python-headless",
+    "py-opencv": "opencv-contrib-python-headless",
     "matplotlib-base": "matplotlib",
 }
 LAYERS = [
     {"cli"},
+    {"bench"},
     {"workbook", "course"},
+    {"tracking"},
     {"viz"},
     {"footage"},
     {"experiments"},
