@@ -1,0 +1,1 @@
+"""BAE-Net: tracking one object through hyperspectral video."""
