@@ -14,6 +14,7 @@ COMMANDS = {
     "detect": "detect objects in your own video",
     "train": "train a model on your own labelled videos or stills",
     "evaluate": "score a file of predictions",
+    "bench": "time the project's work on this machine",
     "baseline": "compare a quick report with the committed baseline, or renew that",
     "cache": "show or clear the cache of results",
 }
