@@ -1,6 +1,7 @@
-"""Named arrays on disk, as safetensors files that are either whole or absent."""
+"""Files that are either whole or absent, and named arrays stored in them as safetensors."""
 
-from collections.abc import Mapping
+import glob
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from uuid import uuid4
 
@@ -11,16 +12,29 @@ Arrays = dict[str, np.ndarray]
 FORMAT_VERSION = "1"
 
 
-def save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
+    """A reader sees the old file or the new one, never a part.
+
+    `write` gets a draft with the same suffix, by which many libraries choose a format.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.stem}.{uuid4().hex}.partial")
+    draft = path.with_name(f"{path.stem}.{uuid4().hex[:8]}.partial{path.suffix}")
     try:
-        # safetensors writes an array's raw memory, whatever its strides.
-        packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-        save_file(packed, draft, metadata={"dafa_format": FORMAT_VERSION})
+        write(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def drafts_of(path: Path) -> list[Path]:
+    """Those being written now, and any that a killed run left."""
+    return list(path.parent.glob(f"{glob.escape(path.stem)}.*.partial*"))
+
+
+def save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    # safetensors writes an array's raw memory, whatever its strides.
+    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_whole(path, lambda draft: save_file(packed, draft, {"dafa_format": FORMAT_VERSION}))
 
 
 def load(path: Path) -> Arrays:

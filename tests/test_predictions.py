@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from dafa.boxes import Detections
 from dafa.cli.evaluate import run_detections
-from dafa.data import predictions
+from dafa.data import files
 from dafa.data.dataset import Dataset
 from dafa.data.predictions import read_predictions, write_predictions
 from dafa.data.read import read_truth
@@ -139,7 +139,7 @@ def test_coco_results(truth, has_ids, ids):
 
 
 def test_too_large_a_file_is_refused_before_the_truth_is_read(truth, monkeypatch):
-    monkeypatch.setattr(predictions, "CSV_LIMIT_MB", 1)
+    monkeypatch.setitem(files.SIZE_LIMITS_MB, "detections as CSV", 1)
     with pytest.raises(UserError, match="2 MB, over the limit of 1 MB"):
         run_detections(truth.with_name("absent.json"), saved(truth, bytes(2_000_000)), True)
 

@@ -39,8 +39,8 @@ def run(args: Namespace) -> None:
     from dafa.experiments import own_data
     from dafa.experiments.model_file import save_model
     from dafa.experiments.study import Study
+    from dafa.storage import write_whole
     from dafa.viz.samples import sample_sheet
-    from dafa.workbook.report import write_whole
 
     study = Study(profile)
     own_data.scored_labels(study)  # fails now, not after training

@@ -14,7 +14,14 @@ from dafa.errors import UserError
 T = TypeVar("T")
 
 LARGEST_NUMBER = 2**31 - 1  # far above any pixel, frame or score, and safe in float32
-SIZE_LIMITS_MB = {"COCO JSON": 1000, "MOT text": 200, "one image's labels": 10, "settings": 10}
+SIZE_LIMITS_MB = {
+    "COCO JSON": 1000,
+    "MOT text": 200,
+    "one image's labels": 10,
+    "settings": 10,
+    "detections as CSV": 1000,
+    "detections as JSON": 250,  # lower, because the whole document is in memory at once
+}
 DEEPEST_FOLDER = 6  # below a data folder
 SHEET_SUFFIX = ".samples.png"  # what `dafa train` draws, which is no image to train on
 
@@ -30,14 +37,13 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
 
 
-def check_size(path: Path, kind: str) -> None:
+def check_size(path: Path, kind: str, advice: str = "") -> None:
     """Refuse a file that is too large for its kind, without reading it."""
     with reading(path):
         megabytes = path.stat().st_size / 1e6
     if megabytes > (limit := SIZE_LIMITS_MB[kind]):
-        raise UserError(
-            f"{path} is {megabytes:,.0f} MB, over the limit of {limit:,} MB for {kind}."
-        )
+        excess = f"{path} is {megabytes:,.0f} MB, over the limit of {limit:,} MB for {kind}."
+        raise UserError(f"{excess} {advice}".rstrip())
 
 
 def load_text(path: Path, kind: str = "settings") -> str:

@@ -10,10 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from dafa.boxes import Detections
 from dafa.data.classes import VID_CLASSES, WORDNET_IDS
@@ -29,8 +27,7 @@ from dafa.data.files import (
 from dafa.data.frames import NumberedImages, Size, image_size
 from dafa.data.voc import parse_xml
 from dafa.errors import UserError
-
-T = TypeVar("T")
+from dafa.progress import progress
 
 TRAIN, VAL, STILLS = "VID/train", "VID/val", "DET/train"
 FRAMES_PER_TRAINING_VIDEO = 15
@@ -69,7 +66,7 @@ def is_imagenet(root: Path) -> bool:
 def read_training_videos(root: Path, limit: int | None = None) -> Dataset:
     """Each video has up to 15 labelled frames, evenly spaced, all with objects."""
     videos = []
-    for folder in _progress(_sample_videos(root, TRAIN, limit), TRAIN):
+    for folder in progress(_sample_videos(root, TRAIN, limit), f"Reading {TRAIN}"):
         files = _frame_files(root / "Annotations" / folder)
         chosen = {}
         for stretch in np.array_split(list(files), FRAMES_PER_TRAINING_VIDEO):
@@ -87,7 +84,7 @@ def read_training_videos(root: Path, limit: int | None = None) -> Dataset:
 def read_validation_videos(root: Path, limit: int | None = None) -> Dataset:
     """Every frame is labelled, the empty ones too."""
     videos = []
-    for folder in _progress(_sample_videos(root, VAL, limit), VAL):
+    for folder in progress(_sample_videos(root, VAL, limit), f"Reading {VAL}"):
         files = _frame_files(root / "Annotations" / folder)
         annotations = {frame: _parse(root, f"{folder}/{name}") for frame, name in files.items()}
         videos.append(_video(root, folder, max(files) + 1, annotations))
@@ -98,7 +95,8 @@ def read_stills(root: Path, limit: int | None = None) -> Dataset:
     """DET's training images of the 30 classes: up to 2,000 are picked for each class."""
     stills: list[Video] = []
     files = shuffled(_annotation_files(root, STILLS), str) if limit != 0 else []
-    for file, annotation in _pick_stills(root, _progress(files, STILLS), STILLS_PER_CLASS):
+    shown = progress(files, f"Reading {STILLS}", leave=False)  # it may stop well before the end
+    for file, annotation in _pick_stills(root, shown, STILLS_PER_CLASS):
         image = _image_of(root, file)
         source = NumberedImages(image.parent, image.name, annotation.size)
         truth = _truth({0: annotation})
@@ -218,7 +216,3 @@ def _video(root: Path, folder: str, length: int, annotations: dict[int, _Annotat
     source = NumberedImages(root / "Data" / folder, "{:06d}.JPEG", size)
     labelled = np.array(list(annotations), np.int64)
     return Video(source.folder.name, *size, length, source, _truth(annotations), labelled)
-
-
-def _progress(items: Sequence[T], part: str) -> Iterable[T]:
-    return tqdm(items, f"Reading {part}", delay=2, leave=False, mininterval=1)

@@ -17,13 +17,11 @@ from dafa.boxes import Detections
 from dafa.data.coco import CocoDataset, Record, parse_bbox, parse_id, parse_records
 from dafa.data.csv_rows import as_text, from_text, has_decimal_commas, read_rows, with_decimal_point
 from dafa.data.dataset import Dataset
-from dafa.data.files import load_json, parse_count, parse_number, reading, some_of
+from dafa.data.files import check_size, load_json, parse_count, parse_number, some_of
 from dafa.errors import UserError
 
 COLUMNS = ("video", "frame", "class", "score", "x1", "y1", "x2", "y2")
 CSV_HEADER = ",".join(COLUMNS) + "\r\n"
-CSV_LIMIT_MB = 1000
-JSON_LIMIT_MB = 250  # lower, because the whole document is in memory at once
 ROWS_TO_TELL_DECIMAL_MARK = 1000
 
 Row = tuple[str, str, tuple[float, ...]]  # video, class, and (frame, score, x1, y1, x2, y2)
@@ -46,14 +44,8 @@ def read_predictions(path: Path, truth: Dataset) -> Predictions:
 
 def check_predictions_file(path: Path) -> None:
     """Refuse a file that is missing or too large, without reading it."""
-    kind, limit = ("JSON", JSON_LIMIT_MB) if _is_json(path) else ("CSV", CSV_LIMIT_MB)
-    with reading(path):
-        megabytes = path.stat().st_size / 1e6
-    if megabytes > limit:
-        raise UserError(
-            f"{path} is {megabytes:,.0f} MB, over the limit of {limit:,} MB for {kind}. "
-            "Keep fewer detections a frame."
-        )
+    kind = "detections as JSON" if _is_json(path) else "detections as CSV"
+    check_size(path, kind, "Keep fewer detections a frame.")
 
 
 def write_predictions(

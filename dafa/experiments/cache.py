@@ -18,7 +18,10 @@ from dafa import storage
 from dafa.experiments import sources
 from dafa.storage import Arrays
 
-LINKS = ("detector", "proposals", "head", "model", "detections", "scores", "timing")
+LINKS = (
+    *("detector", "proposals", "head", "model", "detections", "scores", "timing"),  # DAFA's
+    *("attention", "tracks"),  # BAE-Net's
+)
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Cache:
         with self._lock(key):
             if (stored := self._load(key)) is not None:
                 return stored
-            for draft in self.path(key).parent.glob(f"{key.digest}.*.partial"):
+            for draft in storage.drafts_of(self.path(key)):
                 draft.unlink()  # left by a run that was killed
             result = compute()
             storage.save(self.path(key), result)

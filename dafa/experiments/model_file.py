@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -26,6 +25,7 @@ from dafa.models.design import HeadDesign, HeadSize
 from dafa.models.faster_rcnn import FasterRCNN
 from dafa.models.head import Head
 from dafa.models.settings import ProposerSettings
+from dafa.storage import write_whole
 from dafa.training.loop import seeded
 
 FORMAT = 1
@@ -62,16 +62,10 @@ def save_model(model: TrainedModel, path: Path) -> None:
         "configuration": json.dumps(_configuration(model)),
         "crc32": _checksum(tensors),
     }
-    draft = path.with_name(f"{path.name}.{uuid4().hex[:8]}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(save(tensors, metadata))
-        draft.replace(path)
+        write_whole(path, lambda draft: draft.write_bytes(save(tensors, metadata)))
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def load_model(path: Path, hardware: Hardware) -> TrainedModel:

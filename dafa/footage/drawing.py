@@ -17,7 +17,7 @@ def draw_boxes(image: np.ndarray, found: Detections, classes: Sequence[str]) -> 
     """A copy of the image with its detections, the most confident on top."""
     canvas = Image.fromarray(image)
     pen, line = ImageDraw.Draw(canvas), max(round(max(canvas.size) / 400), 1)
-    font = _font(max(7 * line, 10))
+    font = load_font(max(7 * line, 10))
     for row in np.argsort(found.scores):
         box, label = found.boxes[row].tolist(), found.labels[row]
         colour, text = COLOURS[label % len(COLOURS)], f"{classes[label]} {found.scores[row]:.2f}"
@@ -30,8 +30,9 @@ def draw_boxes(image: np.ndarray, found: Detections, classes: Sequence[str]) -> 
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def load_font(pixels: int, bold: bool = False) -> ImageFont.FreeTypeFont:
     """Matplotlib's font, since Pillow's own has few letters beyond ASCII."""
     from matplotlib import get_data_path
 
-    return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
+    name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
+    return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", name), pixels)

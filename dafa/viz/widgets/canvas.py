@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from io import BytesIO
-from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
-from matplotlib import get_data_path
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
+
+from dafa.footage.drawing import load_font
 
 WIDTH = 900  # of every explorer, in the page's pixels
 SCALE = 2  # picture pixels to one of the page's: sharp on dense screens, and smooth on others
@@ -152,15 +152,9 @@ def _corners(area: Area) -> tuple[int, int, int, int]:
     return left, top, right, bottom
 
 
-@cache
-def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
-    name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"  # the figures' own
-    return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", name), size * SCALE)
-
-
 @lru_cache(4096)
 def _lettering(text: str, size: int, bold: bool, room: int) -> Image.Image:
-    font, text = _font(size, bold), " ".join(text.split())
+    font, text = load_font(size * SCALE, bold), " ".join(text.split())
     width = font.getlength(text)
     while width > room and len(text) > 1:
         text = text[: min(int(len(text) * room / width), len(text) - 2)] + "…"
