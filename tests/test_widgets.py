@@ -315,3 +315,12 @@ def test_a_failing_callback_raises_and_is_reported():
 def test_mistakes_get_a_short_message(call, message):
     with pytest.raises(UserError, match=message):
         call(own_run())
+
+
+def test_a_button_pauses_the_player_before_it_acts():
+    steps, seen = damm_steps([[0, 0], [1, 0], [8, 6], [0, 5], [8, 4]]), []
+    play = steps.widget.children[0].children[0]
+    play.playing = True
+    steps.step.observe(lambda change: seen.append((change.new, play.playing)), "value")
+    steps.back.click()
+    assert seen == [(2, False)]

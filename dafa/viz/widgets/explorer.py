@@ -34,6 +34,7 @@ class Explorer(ABC):
             [*controls, self._alarm, self.picture, self._words], layout={"max_width": f"{WIDTH}px"}
         )
         self.widget.add_class("dafa-explorer")
+        self._players = [one for row in rows for one in row if isinstance(one, ui.Play)]
         self.error = ""
         self._drawing = False
         self._show()
@@ -63,6 +64,7 @@ class Explorer(ABC):
 
     def button(self, text: str, tooltip: str, action: Callable[[], object]) -> ui.Button:
         button = ui.Button(description=text, tooltip=tooltip, layout={"width": "auto"})
+        button.on_click(lambda _: self._pause())  # or the next tick would undo what it did
         button.on_click(lambda _: self.respond(action))
         return button
 
@@ -79,6 +81,10 @@ class Explorer(ABC):
         buffer = BytesIO()
         page.image.reduce(SCALE).save(buffer, "png")
         return buffer.getvalue()
+
+    def _pause(self) -> None:
+        for play in self._players:
+            play.playing = False
 
     def _show(self) -> None:
         self._canvas, self.summary = self.draw()
