@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -50,6 +51,7 @@ class Sequence:
     first_box: np.ndarray  # (4,)
     attributes: tuple[str, ...] = ()
     wavelengths: np.ndarray | None = None  # (L,) nanometres, in the order of the bands
+    files: tuple[Path, ...] = ()  # what it was read from: the frames, then any box file
 
     def cut(self, start: int, stop: int | None = None) -> Self:
         """The frames from `start` up to `stop`. A later start takes its box from the truth."""
