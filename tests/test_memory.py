@@ -1,8 +1,11 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
 import dafa
 from dafa.errors import UserError
@@ -160,3 +163,30 @@ def test_every_policy_takes_an_empty_update_and_a_capacity_of_zero(policy):
 def test_a_faulty_policy_is_told_what_it_did(rows, message):
     with pytest.raises(UserError, match=message):
         new_memory(lambda *_: rows, 2).update(torch.eye(4))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_long_stream_of_uneven_updates_equals_algorithm_2_in_float64(kind):
+    features, memory = make(kind, 1500, 16, 3), dafa.DiverseMemory(120)
+    kept = features[:0]
+    for new in features.split([400, *[25] * 30, 1, 0, 249, *[10] * 10]):
+        memory.update(new)
+        kept = torch.cat([kept, new])
+        table, picks = cdist(kept, kept, "sqeuclidean"), [0]
+        while len(picks) < 120:
+            diversity = table[picks].min(0)
+            diversity[picks] = -1
+            picks.append(diversity.argmax())
+        kept = kept[picks]
+        assert torch.equal(memory.features, kept)
+
+
+def test_an_interrupted_update_leaves_the_memory_as_it_was(monkeypatch):
+    features, memory = make("spread", 30, 4, 2), dafa.DiverseMemory(8)
+    memory.update(features[:10])
+    candidates = torch.cat([memory.features, features[20:]])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(diverse, "farthest_first", Mock(side_effect=KeyboardInterrupt))
+        memory.update(features[10:20])
+    memory.update(features[20:])
+    assert torch.equal(memory.features, candidates[oracle(candidates, 8)])

@@ -51,6 +51,22 @@ class Entries:
             **{name: torch.cat([old, getattr(newer, name)]) for name, old in vars(self).items()}
         )
 
+    def merged(self, newer: Self, rows: Tensor) -> Self:
+        """`(self + newer)[rows]`, copying only the rows that stay."""
+        if not len(self):
+            return newer[rows]
+        rows = rows.to(self.features.device)
+        places = (rows >= len(self)).nonzero()[:, 0]
+        stayed, entered = rows.clamp(max=len(self) - 1), rows[places] - len(self)
+
+        def merge(old: Tensor, new: Tensor) -> Tensor:
+            dtype = torch.promote_types(old.dtype, new.dtype)
+            old, new = old.index_select(0, stayed), new.index_select(0, entered)
+            return old.to(dtype).index_copy_(0, places, new.to(dtype))
+
+        columns = {name: merge(old, getattr(newer, name)) for name, old in vars(self).items()}
+        return type(self)(**columns)
+
 
 Policy = Callable[[Entries, int, np.random.Generator], Tensor | np.ndarray | Sequence[int]]
 """(candidates, capacity, rng) -> the rows to keep. The newest candidates come last."""
@@ -83,12 +99,12 @@ class Memory:
                 f"The memory holds features of length {self.features.shape[1]}, "
                 f"but the new ones have length {new.features.shape[1]}."
             )
-        candidates = self.entries + new
-        kept = self._choose(candidates)
-        self.entries = candidates[kept]
+        kept = self._choose(new)
+        self.entries = self.entries.merged(new, kept)
         return kept
 
-    def _choose(self, candidates: Entries) -> Tensor:
+    def _choose(self, new: Entries) -> Tensor:
+        candidates = self.entries + new
         chosen = self.policy(candidates, self.capacity, self._rng)
         rows = np.array(chosen.cpu().numpy() if isinstance(chosen, Tensor) else chosen)
         if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
@@ -106,7 +122,7 @@ def as_features(features: Any) -> Tensor:
     rows = torch.as_tensor(features).detach()
     if rows.ndim != 2:
         raise UserError(f"Features must have shape (rows, length), not {tuple(rows.shape)}.")
-    if not rows.isfinite().all():
+    if not rows.sum().isfinite() and not rows.isfinite().all():  # a sum is quick, but can overflow
         first = int(rows.isfinite().all(1).logical_not().nonzero()[0])
         raise UserError(f"Features must be finite, but row {first} holds NaN or infinity.")
     return rows
