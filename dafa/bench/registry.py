@@ -2,4 +2,11 @@
 
 BENCHMARKS = {
     "startup": "`dafa --help` and `import dafa`",
+    "evaluator": "mAP and `dafa evaluate detections`, beside faster-coco-eval",
+    "readers": "each format of labels and detections",
+    "video": "generating, decoding and annotating video",
+    "training": "a training step of the detector and of a head",
+    "detect": "`dafa detect`, beside the bare detector",
+    "widgets": "each control of each widget",
+    "report": "assembling the report",
 }

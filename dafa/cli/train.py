@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 
 from dafa.cli.options import add_parameters, profile_settings
 from dafa.data.files import SHEET_SUFFIX
-from dafa.data.read import FolderSummary, check_folder, input_paths
+from dafa.data.read import FolderSummary, check_folder, input_paths, parsing_once
 from dafa.errors import UserError
 from dafa.experiments.profiles import PROFILES, load_profile
 
@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_parameters(parser, "change a parameter of the profile; see docs/train.md")
 
 
+@parsing_once()
 def run(args: Namespace) -> None:
     profile = load_profile(args.profile, profile_settings(args))
     data, out = Path(profile.data), args.out.expanduser()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from dafa.boxes import Detections
 from dafa.data.dataset import Dataset, Video
-from dafa.data.files import load_json, parse_count, parse_number, refuse_repeats
+from dafa.data.files import collector_paused, load_json, parse_count, parse_number, refuse_repeats
 from dafa.data.frames import FrameFolder, ImageFiles, Size, VideoFile
 from dafa.errors import UserError
 
@@ -50,6 +51,7 @@ class _Clip:
     images: list[_Image] = field(default_factory=list)
 
 
+@collector_paused()
 def read_coco(path: Path) -> CocoDataset:
     """Videos if the file lists any; otherwise each image is a video of one frame.
 
@@ -110,7 +112,7 @@ def parse_bbox(bbox: Any) -> tuple[float, float, float, float]:
     """Corners from COCO's [x, y, width, height]."""
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise ValueError(f"bbox is {bbox!r}, but must be [x, y, width, height]")
-    x, y, width, height = (parse_number(value, "a value of bbox") for value in bbox)
+    x, y, width, height = map(parse_number, bbox, repeat("a value of bbox"))
     if width < 0 or height < 0:
         raise ValueError(f"bbox {bbox} has a negative width or height")
     return x, y, x + width, y + height

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from dafa.boxes import Detections
 from dafa.data.classes import VID_CLASSES
+from dafa.data.dataset import Video
 from dafa.data.generator import generate
 
 
@@ -22,13 +24,15 @@ def write_example(
         for frame, image in enumerate(video.source.read(range(length))):
             Image.fromarray(image).save(images / f"{frame:04d}.jpg", quality=95)
             truth = video.truth_at(frame)
-            low, high = np.hsplit(truth.boxes / ([video.width, video.height] * 2), 2)
-            rows = zip(truth.labels, np.hstack([(low + high) / 2, high - low]), strict=True)
-            lines = (
-                f"{numbers[label]} {x:.4f} {y:.4f} {width:.4f} {height:.4f}\n"
-                for label, (x, y, width, height) in rows
-                if label in numbers
-            )
-            (labels / f"{frame:04d}.txt").write_text("".join(lines), encoding="utf-8")
+            truth = truth[np.isin(truth.labels, list(numbers))]
+            truth = truth.replace(labels=[numbers[label] for label in truth.labels])
+            (labels / f"{frame:04d}.txt").write_text(yolo_text(video, truth), encoding="utf-8")
     (folder / "classes.txt").write_text("\n".join(classes) + "\n", encoding="utf-8")
     return folder
+
+
+def yolo_text(video: Video, truth: Detections) -> str:
+    """One frame's label file."""
+    low, high = np.hsplit(truth.boxes / ([video.width, video.height] * 2), 2)
+    rows = zip(truth.labels, np.hstack([(low + high) / 2, high - low]), strict=True)
+    return "".join(f"{label} {x:.4f} {y:.4f} {w:.4f} {h:.4f}\n" for label, (x, y, w, h) in rows)

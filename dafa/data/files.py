@@ -1,5 +1,6 @@
 """What the readers share: listing, sampling and opening files, and saying what is wrong."""
 
+import gc
 import hashlib
 import json
 import os
@@ -19,6 +20,7 @@ SIZE_LIMITS_MB = {
     "MOT text": 200,
     "one image's labels": 10,
     "settings": 10,
+    "a track's boxes": 50,
     "detections as CSV": 1000,
     "detections as JSON": 250,  # lower, because the whole document is in memory at once
 }
@@ -35,6 +37,18 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Millions of new objects, none in a cycle, keep Python's collector busy for half the time."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
 
 
 def check_size(path: Path, kind: str, advice: str = "") -> None:

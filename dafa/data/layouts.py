@@ -25,11 +25,14 @@ _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_
 def read_labels(
     path: Path, *, stills: bool = True, only_scored: bool = False
 ) -> tuple[str, list[Labels]]:
-    """The format's name and its labels. The options say which COCO files need not be opened."""
+    """The format's name and its labels. The options say which COCO files need not be opened.
+
+    With `only_scored`, COCO's media are not listed either.
+    """
     if not path.exists():
         raise UserError(f"{path} does not exist.\n{LAYOUTS}")
     if not path.is_dir():
-        return _read_file(path)
+        return _read_file(path, only_scored)
     documents = [path / name for name in names_in(path, (".json",))]
     if named := [file for file in documents if file.stem == "stills" or split_named(file.stem)]:
         wanted = [file for file in named if stills or file.stem != "stills"]
@@ -53,14 +56,14 @@ def read_labels(
     raise UserError(f"{path} holds no labels in a format that is known.\n{LAYOUTS}")
 
 
-def _read_file(path: Path) -> tuple[str, list[Labels]]:
+def _read_file(path: Path, only_scored: bool) -> tuple[str, list[Labels]]:
     suffix = path.suffix.lower()
     if suffix in yolo.YAML_SUFFIXES:
         return YOLO, yolo.read_yolo(path, ())
     if suffix in (".txt", ".csv"):
         return MOT, mot.read_mot(path.parent, [path])
     if suffix == ".json":
-        return _coco({path: TRAIN})
+        return _coco({path: TRAIN}, only_scored)
     raise UserError(f"{path} is not a folder, nor a .json, .yaml or .txt file.\n{LAYOUTS}")
 
 
@@ -85,13 +88,13 @@ def _read_coco_files(
         splits = {file: split for file, split in splits.items() if "trainval" not in file.stem}
     scored = next(split for split in (VAL, TEST, TRAIN) if split in given)
     needed = (scored,) if only_scored else (scored, TRAIN)
-    return _coco({file: split for file, split in splits.items() if split in needed})
+    return _coco({file: split for file, split in splits.items() if split in needed}, only_scored)
 
 
-def _coco(splits: dict[Path, str]) -> tuple[str, list[Labels]]:
+def _coco(splits: dict[Path, str], only_scored: bool) -> tuple[str, list[Labels]]:
     parts = []
     for file, split in splits.items():
         dataset = read_coco(file)
-        parts.append(Labels(split, dataset, [file], dataset.media()))
+        parts.append(Labels(split, dataset, [file], () if only_scored else dataset.media()))
     moving = any(video.length > 1 for part in parts for video in part.dataset.videos)
     return COCO_VID if moving else COCO, parts

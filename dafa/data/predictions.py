@@ -17,7 +17,14 @@ from dafa.boxes import Detections
 from dafa.data.coco import CocoDataset, Record, parse_bbox, parse_id, parse_records
 from dafa.data.csv_rows import as_text, from_text, has_decimal_commas, read_rows, with_decimal_point
 from dafa.data.dataset import Dataset
-from dafa.data.files import check_size, load_json, parse_count, parse_number, some_of
+from dafa.data.files import (
+    check_size,
+    collector_paused,
+    load_json,
+    parse_count,
+    parse_number,
+    some_of,
+)
 from dafa.errors import UserError
 
 COLUMNS = ("video", "frame", "class", "score", "x1", "y1", "x2", "y2")
@@ -36,6 +43,7 @@ class Predictions:
     other_classes: Counter[str]  # without a box in the truth
 
 
+@collector_paused()
 def read_predictions(path: Path, truth: Dataset) -> Predictions:
     """Read COCO results from a .json file, and CSV from any other."""
     check_predictions_file(path)

@@ -1,13 +1,17 @@
 """Read, check and fingerprint a data folder or file, whichever format it has."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from dafa.data import ilsvrc, youtube_objects
 from dafa.data.dataset import Dataset
 from dafa.data.files import describe_files, refuse_missing, sample
+from dafa.data.labels import Labels
 from dafa.data.layouts import LAYOUTS, read_labels
 from dafa.data.splits import Splits, joined, to_splits, validation_parts
 from dafa.data.youtube_objects import check_youtube_objects, read_youtube_objects
@@ -20,6 +24,7 @@ __all__ = [
     "check_youtube_objects",
     "fingerprint",
     "input_paths",
+    "parsing_once",
     "read_splits",
     "read_truth",
     "read_youtube_objects",
@@ -27,6 +32,7 @@ __all__ = [
 
 ILSVRC = "ILSVRC2015"
 _ILSVRC_ADVICE = f"To train without stills, add -p stills false.\n{LAYOUTS}"
+_parse: ContextVar[Callable[..., tuple[str, list[Labels]]]] = ContextVar("parse")
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,16 @@ class FolderSummary:
     val_frames: int
     stills: int  # an estimate, for a large ILSVRC2015 folder
     held_out: bool = False  # the data named no validation split
+
+
+@contextmanager
+def parsing_once() -> Iterator[None]:
+    """Within this block, the functions below share one parsing of a folder's labels."""
+    token = _parse.set(_parse.get(None) or cache(read_labels))
+    try:
+        yield
+    finally:
+        _parse.reset(token)
 
 
 def read_splits(
@@ -56,7 +72,7 @@ def read_splits(
             stills=ilsvrc.read_stills(path, stills),
             val=ilsvrc.read_validation_videos(path, val_videos),
         )
-    whole = to_splits(path, read_labels(path, stills=stills != 0)[1])
+    whole = to_splits(path, _labels(path, stills != 0)[1])
     return Splits(
         train=_sample(whole.train, train_videos),
         stills=_sample(whole.stills, stills),
@@ -76,7 +92,7 @@ def check_folder(path: Path, *, stills: bool = True) -> FolderSummary:
             val_frames=ilsvrc.count_frames(path, ilsvrc.VAL),
             stills=ilsvrc.estimate_stills(path) if stills else 0,
         )
-    layout, parts = read_labels(path, stills=stills)
+    layout, parts = _labels(path, stills)
     missing = [file for part in parts for file in part.media if not file.is_file()]
     root = path if path.is_dir() else path.parent
     refuse_missing(root, missing, f"Its {layout} labels need them.")
@@ -115,8 +131,12 @@ def input_paths(path: Path, *, stills: bool = True) -> list[Path]:
     """The files, or for ImageNet the folders, that no output may replace anything of."""
     if ilsvrc.is_imagenet(path):
         return [path / "Annotations", path / "Data"]
-    _, parts = read_labels(path, stills=stills)
+    _, parts = _labels(path, stills)
     return [file for part in parts for file in (*part.files, *part.media)]
+
+
+def _labels(path: Path, stills: bool) -> tuple[str, list[Labels]]:
+    return _parse.get(read_labels)(path, stills=stills)
 
 
 def _ilsvrc_parts(stills: bool) -> list[str]:
@@ -133,7 +153,7 @@ def _describe(path: Path, stills: bool) -> Iterator[bytes]:
     elif ilsvrc.is_imagenet(path):
         yield from ilsvrc.describe(path, _ilsvrc_parts(stills))
     else:
-        for part in read_labels(path, stills=stills)[1]:
+        for part in _labels(path, stills)[1]:
             # Folders' names give splits and videos, which the files' own names would not show.
             yield repr([part.split, *(video.name for video in part.dataset.videos)]).encode()
             yield from describe_files(part.files, part.media)

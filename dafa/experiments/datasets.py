@@ -8,7 +8,7 @@ from pathlib import Path
 from dafa.data.classes import VID_CLASSES, YOUTUBE_CLASSES
 from dafa.data.dataset import Dataset, Video
 from dafa.data.generator import generate
-from dafa.data.read import Splits, fingerprint, read_splits, read_youtube_objects
+from dafa.data.read import Splits, fingerprint, parsing_once, read_splits, read_youtube_objects
 from dafa.data.splits import hold_out, labels_in
 from dafa.errors import UserError
 from dafa.experiments.cache import Key
@@ -64,6 +64,7 @@ def _generated(profile: Profile) -> Data:
     )
 
 
+@parsing_once()
 def _real(profile: Profile) -> Data:
     path = Path(profile.data)
     limit = profile.detector_videos or None
