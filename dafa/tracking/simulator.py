@@ -49,6 +49,10 @@ class Scene:
         return false_colour(self.spectral, without=self.noise_bands)
 
     @property
+    def views(self) -> dict[str, Sequence]:
+        return {"spectral": self.spectral, "false colour": self.false_colour, "colour": self.colour}
+
+    @property
     def noise_bands(self) -> tuple[int, ...]:
         return self.camera.noise_bands
 

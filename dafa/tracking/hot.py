@@ -1,0 +1,101 @@
+"""The HOT benchmark's folders, read and written.
+
+2020 and 2022: <sequence>/{HSI, HSI-FalseColor, RGB}/0001.png
+2023 and 2024: <split>/HSI-{VIS, NIR, RedNIR}[-FalseColor]/<sequence>/0001.png
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from PIL import Image
+
+from dafa.errors import UserError
+from dafa.progress import progress
+from dafa.tracking.box_files import write_boxes
+from dafa.tracking.mosaics import FOUR_BY_FOUR
+from dafa.tracking.reading import FIRST_BOX_NAME, VIEW_FOLDERS, read_sequence, subfolders
+from dafa.tracking.sequence import Sequence
+
+Views = dict[str, Sequence]  # by "spectral", "false colour" and "colour"
+
+DEEPEST = 3  # folders between the one given and a sequence's or a camera's
+_CAMERA_FOLDER = re.compile(r"hsi-(vis|nir|rednir)(-falsecolor)?", re.IGNORECASE)
+_WRITTEN = {"spectral": "HSI", "false colour": "HSI-FalseColor", "colour": "RGB"}
+
+
+@dataclass(frozen=True)
+class ViewFolder:
+    split: str
+    name: str
+    view: str
+    folder: Path
+
+
+def is_benchmark(folder: str | Path) -> bool:
+    try:
+        return any(found.view == "spectral" for found in view_folders(Path(folder)))
+    except UserError:
+        return False
+
+
+def read_benchmark(folder: str | Path) -> dict[str, dict[str, Views]]:
+    """By split, then by name, then by view. A split is named after the folder that holds it.
+
+    In the later layout a name starts with its camera, as in "nir-car3", since cameras share names.
+    """
+    found = list(view_folders(Path(folder)))
+    if not any(one.view == "spectral" for one in found):
+        raise UserError(
+            f"{folder} is not laid out as the HOT benchmark is: it has neither <sequence>/HSI "
+            "nor HSI-VIS/<sequence>. See docs/tracking.md."
+        )
+    spectral = {(one.split, one.name) for one in found if one.view == "spectral"}
+    splits: dict[str, dict[str, Views]] = {}
+    for one in progress(found, "Reading", unit="sequence"):
+        if (one.split, one.name) in spectral:
+            mosaic = None if one.view == "spectral" else "none"
+            sequence = read_sequence(one.folder, mosaic=mosaic, survey=False)
+            views = splits.setdefault(one.split, {}).setdefault(one.name, {})
+            views[one.view] = replace(sequence, name=one.name)
+    return splits
+
+
+def view_folders(root: Path, inside: tuple[str, ...] = ()) -> Iterator[ViewFolder]:
+    here = root.joinpath(*inside)
+    above = "/".join(inside[:-1]) or (root if inside else root.resolve().parent).resolve().name
+    if camera := _CAMERA_FOLDER.fullmatch(here.resolve().name if not inside else here.name):
+        view = "false colour" if camera[2] else "spectral"
+        for child in subfolders(here):
+            yield ViewFolder(above, f"{camera[1].lower()}-{child.name}", view, child)
+        return
+    children = subfolders(here)
+    if any(child.name.lower() == "hsi" for child in children):
+        for child in children:
+            if view := VIEW_FOLDERS.get(child.name.lower(), ""):
+                yield ViewFolder(above, inside[-1] if inside else root.resolve().name, view, child)
+    elif len(inside) < DEEPEST:
+        for child in children:
+            yield from view_folders(root, (*inside, child.name))
+
+
+def write_sequence(folder: str | Path, views: Mapping[str, Sequence]) -> None:
+    """A new folder in the 2020 layout, without loss, from 16 bands of 8 or 16 bits and pictures."""
+    if (folder := Path(folder)).exists():
+        raise UserError(f"{folder} exists already. Choose a new folder.")
+    for view, sequence in views.items():
+        (home := folder / _WRITTEN[view]).mkdir(parents=True)
+        for number, frame in enumerate(sequence.frames, 1):
+            image = FOUR_BY_FOUR.image(frame) if view == "spectral" else frame
+            Image.fromarray(image).save(home / f"{number:04d}.png", compress_level=1)
+        if sequence.truth is None:
+            write_boxes(home / FIRST_BOX_NAME, sequence.first_box[None])
+        else:
+            write_boxes(home / "groundtruth_rect.txt", sequence.truth)
+        for name, words in (
+            ("attributes", sequence.attributes),
+            ("wavelengths", sequence.wavelengths),
+        ):
+            if words is not None and len(words):
+                (home / f"{name}.txt").write_text(" ".join(map(str, words)), encoding="utf-8")

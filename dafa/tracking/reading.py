@@ -1,0 +1,232 @@
+"""Open a sequence: its frames, what its grey pixels mean, and its boxes. See docs/tracking.md."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dafa.data.files import load_text, names_in, parse_number, some_of
+from dafa.data.labels import natural_order
+from dafa.errors import UserError, check_choice
+from dafa.tracking.box_files import box_text, parse_box, read_boxes, write_boxes
+from dafa.tracking.frame_files import (
+    FRAME_SUFFIXES,
+    file_frames,
+    folder_frames,
+    frame_files,
+    gaps_in,
+    notice,
+)
+from dafa.tracking.metrics import has_box, overlaps
+from dafa.tracking.mosaics import FOLDER_MOSAICS, MOSAICS, PATTERNED, PLAIN, Mosaic, seen_in
+from dafa.tracking.sequence import Frames, Sequence
+
+__all__ = ["MOSAICS", "parse_box", "read_boxes", "read_sequence", "write_boxes"]
+
+VIEW_FOLDERS = {"hsi": "spectral", "hsi-falsecolor": "false colour", "rgb": "colour"}
+TRUTH_NAME = re.compile(r"groundtruth(_rect)?([._]\d+)?\.txt", re.IGNORECASE)
+FIRST_BOX_NAME = "init_rect.txt"
+SAME_TARGET = 0.5  # the IoU from which a given box is taken to be on a labelled target
+
+
+def read_sequence(
+    path: str | Path,
+    box: ArrayLike | None = None,
+    *,
+    mosaic: str | None = None,
+    target: int | None = None,
+    survey: bool = True,
+) -> Sequence:
+    """A folder of frames, a video, or one array of frames.
+
+    `box` is x, y, w, h in the first frame, as numbers or text, and defaults to the sequence's own.
+    `mosaic` is one of `MOSAICS`; by default the folder's name or the pixels tell.
+    `target` counts from 1 where there are several truth files. `survey` checks every header now.
+    """
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    if mosaic is not None:
+        check_choice("mosaic", mosaic, MOSAICS)
+    given = None if box is None else _given_box(box)
+    if path.is_dir():
+        home, files = _find_frames(path if path.name not in ("", "..") else path.resolve())
+        frames, box_files = folder_frames(files, survey), find_box_files(home)
+        box_files = box_files or find_box_files(files[0].parent)
+        name = (home.parent if home.name.lower() in VIEW_FOLDERS else home).resolve().name
+    else:
+        home, files, name, frames = path.absolute().parent, [path], path.stem, file_frames(path)
+        box_files = [f for f in find_box_files(home) if len(read_boxes(f)) == len(frames)]
+
+    box_file = _choose(box_files, given, target, path)
+    boxes = None if box_file is None else read_boxes(box_file)
+    truth = _truth(boxes, box_file, files, len(frames), given is not None)
+    if given is None and boxes is None:
+        raise UserError(
+            f"{path} has no groundtruth_rect.txt or {FIRST_BOX_NAME} that fits it. "
+            "Give the target's box in the first frame: --box x,y,w,h."
+        )
+    first_box = boxes[0] if given is None and boxes is not None else np.asarray(given)
+
+    frames, first = _unpacked(frames, mosaic, home, files[0])
+    _check_first_box(first_box, first, "The box" if given is not None else f"{box_file}: the box")
+    return Sequence(
+        name,
+        frames,
+        truth,
+        first_box,
+        tuple(_words(home / "attributes.txt")),
+        _wavelengths(home / "wavelengths.txt", first.shape[2]),
+        (*files, *filter(None, [box_file])),
+    )
+
+
+def find_box_files(folder: Path) -> list[Path]:
+    """A truth file for each target or, where the truth is hidden, the file of the first box."""
+    files = [folder / name for name in sorted(names_in(folder, (".txt",)), key=natural_order)]
+    truths = [file for file in files if TRUTH_NAME.fullmatch(file.name) and file.stat().st_size]
+    return truths or [file for file in files if file.name.lower() == FIRST_BOX_NAME]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    names = sorted(names_in(folder, ("",)), key=natural_order)
+    return [folder / name for name in names if name != "__MACOSX" and (folder / name).is_dir()]
+
+
+def _find_frames(folder: Path) -> tuple[Path, list[Path]]:
+    """The folder that has the sequence's box files, and its frames."""
+    inner = {child.name.lower(): child for child in subfolders(folder)}
+    if "hsi" in inner:
+        return _find_frames(inner["hsi"])
+    if not (files := frame_files(inner.get("img", folder))):
+        holds = (
+            f" It holds the folders {some_of(c.name for c in inner.values())}: give one of them."
+        )
+        raise UserError(
+            f"{inner.get('img', folder)} has no frames ({', '.join(FRAME_SUFFIXES)})."
+            + holds * (bool(inner) and "img" not in inner)
+        )
+    return folder.parent if folder.name.lower() == "img" else folder, files
+
+
+def _given_box(box: ArrayLike) -> np.ndarray:
+    return parse_box(box if isinstance(box, str) else ",".join(map(str, np.ravel(box))))
+
+
+def _choose(
+    files: list[Path], box: np.ndarray | None, target: int | None, path: Path
+) -> Path | None:
+    if target is not None:
+        if not 1 <= target <= len(files):
+            raise UserError(
+                f"{path} has boxes for {len(files)} targets, so none is number {target}."
+            )
+        return files[target - 1]
+    if box is not None:  # the truth of another object would score nothing
+        fits = {file: float(overlaps(read_boxes(file)[0], box)) for file in files}
+        return max((f for f in files if fits[f] >= SAME_TARGET), key=fits.__getitem__, default=None)
+    if len(files) > 1:
+        notice(
+            f"{path} has {len(files)} targets. Following the first, of {files[0].name}; "
+            "choose another with --target or --box."
+        )
+    return next(iter(files), None)
+
+
+def _truth(
+    boxes: np.ndarray | None, box_file: Path | None, files: list[Path], count: int, has_start: bool
+) -> np.ndarray | None:
+    """The boxes, if there is one for each frame. This is where a missing frame shows."""
+    if boxes is not None and len(boxes) == count:
+        return np.where(has_box(boxes)[:, None], boxes, np.nan)
+    if gaps := gaps_in(files):
+        raise UserError(
+            f"A frame is missing from {files[0].parent}: number {some_of(gaps)}. "
+            "Restore it, or number the frames afresh."
+        )
+    if boxes is None or len(boxes) == 1:
+        return None
+    mismatch = f"{box_file} has {len(boxes)} boxes, but there are {count} frames"
+    if not has_start:
+        cause = (
+            "Frames are missing at the start or end" if len(boxes) > count else "Boxes are missing"
+        )
+        raise UserError(
+            f"{mismatch}, from {files[0].name} to {files[-1].name}. {cause}. "
+            "To track these frames as they are, give --box x,y,w,h."
+        )
+    notice(f"{mismatch}, so it is not used.")
+    return None
+
+
+def _unpacked(
+    frames: Frames, name: str | None, home: Path, file: Path
+) -> tuple[Frames, np.ndarray]:
+    """The frames, as cubes if they are mosaics, and the first of them."""
+    first = frames[0]
+    grey = first.shape[2] == 1 or (first.shape[2] == 3 and (first == first[..., :1]).all())
+    if name is None:
+        name = _which_mosaic(first[..., 0], home, file) if grey else "none"
+    if (mosaic := MOSAICS[name]) is None:
+        return frames, first
+    if not grey:
+        raise UserError(f"A mosaic is a grey image, but {file} has {first.shape[2]} bands.")
+    mosaic.check(first[..., 0], file)
+    return frames.converted(partial(_cube, mosaic)), _cube(mosaic, first)
+
+
+def _cube(mosaic: Mosaic, frame: np.ndarray) -> np.ndarray:
+    return mosaic.cube(frame[..., 0])
+
+
+def _which_mosaic(image: np.ndarray, home: Path, file: Path) -> str:
+    """The benchmark's folder names say. Otherwise the pixels do, and the user is told."""
+    seen, strength = seen_in(image)
+    choose = f"--mosaic {', '.join(MOSAICS)}"
+    for folder in (home, home.parent):
+        if named := FOLDER_MOSAICS.get(folder.name.lower()):
+            if strength >= PATTERNED and (seen == "5x5") != (named == "5x5"):
+                raise UserError(
+                    f"A folder named {folder.name} holds {named} mosaics, but {file} looks like "
+                    f"a {seen} one. Say which it is: {choose}."
+                )
+            return named
+    if strength >= PATTERNED:
+        notice(f"{file} has the pattern of a {seen} mosaic, and is read as one ({choose}).")
+        return seen
+    if strength >= PLAIN:
+        raise UserError(
+            f"{file} may be a {seen} mosaic or a plain grey image. Say which: {choose}."
+        )
+    notice(f"{file} shows no mosaic's pattern, and is read as a plain grey image ({choose}).")
+    return "none"
+
+
+def _check_first_box(box: np.ndarray, frame: np.ndarray, what: str) -> None:
+    if not has_box(box):
+        raise UserError(f"{what} {box_text(box)} has no area. Give the first box as --box x,y,w,h.")
+    height, width, bands = frame.shape
+    if not overlaps(box, np.array([0.0, 0.0, width, height])):
+        raise UserError(
+            f"{what} {box_text(box)} (x,y,w,h) is outside the first frame, which is "
+            f"{width} x {height} pixels."
+            + " Boxes are in the pixels of the cube, not of its mosaic."
+            * (bands in (15, 16, 25))
+        )
+
+
+def _words(file: Path) -> list[str]:
+    return re.findall(r"[^\s,;]+", load_text(file)) if file.is_file() else []
+
+
+def _wavelengths(file: Path, bands: int) -> np.ndarray | None:
+    if not (words := _words(file)):
+        return None
+    if len(words) != bands:
+        raise UserError(f"{file} lists {len(words)} wavelengths, but a frame has {bands} bands.")
+    try:
+        return np.array([parse_number(word, "a wavelength") for word in words])
+    except ValueError as error:
+        raise UserError(f"{file}: {error}.") from error
