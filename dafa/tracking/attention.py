@@ -13,6 +13,7 @@ class BandAttention(nn.Module):
     def __init__(self, bands: int) -> None:
         super().__init__()
         self.bands = bands
+        self.losses: list[float] = []  # of its training
 
 
 class AutoencoderAttention(BandAttention):

@@ -131,6 +131,7 @@ def fit_attention(trials: list[Trial], form: str, seed: int) -> BandAttention:
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
+        attention.losses.append(loss.item())
     return attention.requires_grad_(False)
 
 
