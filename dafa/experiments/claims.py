@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import cast
 
-import numpy as np
 import pandas as pd
 
 from dafa.experiments import probes, results
@@ -12,11 +11,10 @@ from dafa.experiments.paper import PAPER
 from dafa.experiments.study import Study
 from dafa.experiments.tables import TABLES
 from dafa.experiments.variants import FIFO_G
+from dafa.experiments.verdicts import claim_line, claims_table, verdict
 from dafa.metrics.intervals import Estimate
 
-COLUMNS = ["claim", "source", "paper_effect", "measured_effect", "low", "high", "verdict"]
-FEWEST_SEEDS = 3
-NO_REAL_DIFFERENCE = 1.0  # points
+__all__ = ["CLAIMS", "Claim", "judge", "verdict"]
 
 
 @dataclass(frozen=True)
@@ -81,19 +79,6 @@ CLAIMS = (
 )
 
 
-def verdict(effect: Estimate | None, direction: float, equal: bool = False) -> str:
-    """`direction` has the sign that the paper claims for the effect."""
-    if effect is None or effect.seeds < FEWEST_SEEDS or np.isnan(effect.interval).any():
-        return "not judged"
-    low, high = effect.interval
-    if equal:
-        agrees = low >= -NO_REAL_DIFFERENCE and high <= NO_REAL_DIFFERENCE
-        disagrees = low > NO_REAL_DIFFERENCE or high < -NO_REAL_DIFFERENCE
-    else:
-        agrees, disagrees = (low > 0, high < 0) if direction > 0 else (high < 0, low > 0)
-    return "reproduced" if agrees else "contradicted" if disagrees else "inconclusive"
-
-
 def judge(study: Study) -> pd.DataFrame:
     """Every claim's line of `claims.csv`."""
 
@@ -107,8 +92,7 @@ def judge(study: Study) -> pd.DataFrame:
             table(claim.table)[row].get(claim.metric) for row in (claim.first, claim.second)
         )
         effect = cast(Estimate, first) - cast(Estimate, second) if first and second else None
-        judged = verdict(effect, claim.paper_effect, claim.equal)
-        lines.append(_line(claim.text, claim.source, claim.paper_effect, effect, judged))
+        lines.append(claim_line(claim.text, claim.source, effect, claim.paper_effect, claim.equal))
 
     # The paper's two explanations come with a direction but no number.
     kept = [results.surviving_looks(study, policy)["rare"] for policy in ("damm", "fifo")]
@@ -126,12 +110,5 @@ def judge(study: Study) -> pd.DataFrame:
             flooded["map/1"] - flooded[f"map/{most}"],
         ),
     ):
-        lines.append(_line(text, source, np.nan, effect, verdict(effect, direction=1)))
-    return pd.DataFrame(lines, columns=COLUMNS).round(2)
-
-
-def _line(
-    text: str, source: str, paper: float, effect: Estimate | None, judged: str
-) -> tuple[object, ...]:
-    ours = (effect.mean, *effect.interval) if effect else (np.nan,) * 3
-    return text, source, paper, *ours, judged
+        lines.append(claim_line(text, source, effect))
+    return claims_table(lines)

@@ -58,6 +58,17 @@ class Profile:
     processes: int = 0
     checkpoint_every: int = 2000
 
+    # BAE-Net
+    camera: str = "VIS"
+    sequence_length: int = 24
+    sequence_height: int = 128
+    sequence_width: int = 192
+    train_sequences: int = 8
+    test_sequences: int = 4
+    attention_steps: int = 60
+    tracker_size: str = "small"
+    results: str = ""
+
     # The run
     seed: int = 0
     seeds: int = 1
@@ -103,6 +114,11 @@ PROFILES = {
         detector_steps=100,
         head_steps=10,
         large_share=0.05,
+        sequence_length=5,
+        train_sequences=2,
+        test_sequences=2,
+        attention_steps=3,
+        tracker_size="tiny",
     ),
     "quick": _QUICK,
     "laptop": replace(
@@ -117,6 +133,10 @@ PROFILES = {
         large_share=1.0,
         seeds=3,
         table_5_seeds=8,
+        sequence_length=40,
+        train_sequences=16,
+        test_sequences=12,
+        attention_steps=120,
     ),
     "paper": replace(
         _QUICK,
@@ -129,18 +149,33 @@ PROFILES = {
         detector_videos=0,
         val_videos=0,
         unseen_videos=0,
+        sequence_length=0,
+        train_sequences=0,
+        test_sequences=0,
+        attention_steps=2000,
+        tracker_size="full",
     ),
 }
 PARAMETERS = {field.name: field.type for field in fields(Profile) if field.name != "name"}
 REAL_FRAME_SIZE = {"short_side": 192, "long_side": 320}  # the small profiles', on real footage
+SHARED_PARAMETERS = ("data", "split", "weights", "seed", "seeds", "device", "precision")
+TRACKING_PARAMETERS = (
+    *("camera", "sequence_length", "sequence_height", "sequence_width"),
+    *("train_sequences", "test_sequences", "attention_steps", "tracker_size", "results"),
+)
 
-_PATHS = ("data", "youtube_objects", "policy_file")
-_ALL_IF_ZERO = ("detector_videos", "val_videos", "unseen_videos")
+_PATHS = ("data", "youtube_objects", "policy_file", "results")
+_ALL_IF_ZERO = (
+    *("detector_videos", "val_videos", "unseen_videos"),
+    *("sequence_length", "train_sequences", "test_sequences"),
+)
 _MAY_BE_ZERO = ("seed", "trained_blocks", "processes", *_ALL_IF_ZERO)
 _CHOICES = {
     "backbone": tuple(ARCHITECTURES),
     "large_backbone": tuple(ARCHITECTURES),
     "split": ("val", "dev"),
+    "camera": ("VIS", "NIR", "RedNIR"),
+    "tracker_size": ("tiny", "small", "full"),
     "precision": ("auto", "fp32", "bf16", "fp16"),
 }
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -200,7 +235,8 @@ def _existing(name: str, path: Path) -> Path:
 def _check_together(profile: Profile) -> None:
     if profile.name == "paper" and not profile.data:
         raise UserError(
-            "The paper profile needs --data PATH: an ILSVRC2015 folder with Data/ and Annotations/."
+            "The paper profile needs --data PATH: for DAFA, an ILSVRC2015 folder with Data/ and "
+            "Annotations/; for BAE-Net, a folder of the HOT benchmark."
         )
     if profile.dim % profile.heads:
         raise UserError(f"dim ({profile.dim}) must be a multiple of heads ({profile.heads}).")
@@ -212,6 +248,10 @@ def _check_together(profile: Profile) -> None:
         raise UserError("trained_blocks is at most 4; 0 trains every stage after the first.")
     if profile.data and profile.split != "val":
         raise UserError("Only generated videos have a dev split; with data, split must be val.")
+    if profile.sequence_length == 1:
+        raise UserError("sequence_length must be 2 or more, since the first box is given.")
+    if profile.camera != Profile.camera and not profile.data:
+        raise UserError("camera chooses among a HOT folder's sequences, so it needs data.")
     for name in _ALL_IF_ZERO:
         if not profile.data and not getattr(profile, name):
             raise UserError(f"{name} may be 0, meaning all, only with data.")

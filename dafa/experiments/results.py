@@ -10,6 +10,7 @@ from dafa.experiments import probes, scoring
 from dafa.experiments.paper import PAPER, Quoted
 from dafa.experiments.study import Study
 from dafa.experiments.tables import Rows
+from dafa.experiments.tidy import measured_cells, tidy_table
 from dafa.experiments.timing import count_keys, frame_times
 from dafa.experiments.traits import traits
 from dafa.experiments.variants import DAFA_G, Variant
@@ -18,7 +19,6 @@ from dafa.memory.store import Policy
 from dafa.metrics.intervals import Estimate
 from dafa.storage import Arrays
 
-COLUMNS = ["row", "metric", "paper", "measured", "low", "high", "seeds", "data", "setting"]
 TIMED_TABLES = (3, 4, 6, 8)
 SWEPT_POLICIES = ("damm", "fifo", "random", "score")
 SWEPT_CAPACITIES = (1, 2, 4, 12)
@@ -64,8 +64,7 @@ def tabulate(
             line: dict[str, object] = {"row": row, "metric": metric, "paper": printed.get(metric)}
             value = values.get(metric)
             if isinstance(value, Estimate):
-                low, high = np.clip(value.interval, 0, None if metric == "time_ms" else 100)
-                line |= {"measured": value.mean, "low": low, "high": high, "seeds": value.seeds}
+                line |= measured_cells(value, most=None if metric == "time_ms" else 100)
                 line |= {"data": part.title if part else "", "setting": study.describe(rows[row])}
                 if metric == "time_ms":
                     line["setting"] = f"{line['setting']}; {study.hardware.describe()}"
@@ -74,8 +73,7 @@ def tabulate(
             else:
                 line["setting"] = "needs -p youtube_objects PATH" if row in rows else "quoted only"
             lines.append(line)
-    frame = pd.DataFrame(lines, columns=COLUMNS)
-    return frame.astype(dict.fromkeys(COLUMNS[2:6], float) | {"seeds": "Int64"}).round(2)
+    return tidy_table(lines)
 
 
 def compare(study: Study, *variants: Variant) -> pd.DataFrame:

@@ -1,0 +1,215 @@
+"""A tracking study: one profile's sequences, and the results of any variant on them."""
+
+import zlib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from dafa.errors import UserError, check_choice
+from dafa.experiments.cache import Cache, Key
+from dafa.experiments.chain import pack, unpack
+from dafa.experiments.pretrained import identify_weights
+from dafa.experiments.profiles import Profile, load_profile
+from dafa.experiments.sources import imported_by
+from dafa.hardware import Hardware
+from dafa.metrics.intervals import Estimate, pooled_ratio
+from dafa.progress import progress
+from dafa.storage import Arrays
+from dafa.tracking import metrics
+from dafa.tracking.added import Added, read_added
+from dafa.tracking.attention import BandAttention, make_attention
+from dafa.tracking.cases import SPECTRAL, cases_for
+from dafa.tracking.offline import train_attention
+from dafa.tracking.settings import TrackerSettings
+from dafa.tracking.trackers import Track, track
+from dafa.tracking.variants import SIZES, Variant
+
+Entry = Variant | Added
+BACKBONE = "resnet18"
+METRICS = ("auc", "dp20")
+FEWEST_SEQUENCES = 3  # for an interval: resampling one or two says nothing of the rest
+
+
+class TrackingStudy:
+    """Each method computes what it needs, and whatever that needs, unless the cache has it.
+
+    Where a method takes a `seed`, the default is the profile's first.
+    """
+
+    def __init__(
+        self,
+        profile: str | Profile = "quick",
+        settings: Mapping[str, Any] | None = None,
+        cache: Cache | None = None,
+    ) -> None:
+        self.profile = load_profile(profile, settings) if isinstance(profile, str) else profile
+        self.hardware = Hardware.choose(self.profile.device, self.profile.precision)
+        self.cache = cache or Cache()
+        self.cases = cases_for(self.profile)
+        self.train, self.test = self.cases.train, self.cases.test
+        self.seeds = self.profile.seeds_for()
+        self._held: dict[Key, Arrays] = {}
+
+    def __repr__(self) -> str:
+        return f"Profile {self.profile.name}: {self.cases.title}; {self.hardware.describe()}"
+
+    @cached_property
+    def added(self) -> tuple[Added, ...]:
+        """The trackers whose result files the parameter `results` names."""
+        return read_added(Path(self.profile.results), self.test) if self.profile.results else ()
+
+    @cached_property
+    def bands(self) -> int:
+        return self.test[0].views[SPECTRAL].frames[0].shape[-1]
+
+    def can_run(self, entry: Entry) -> bool:
+        """Some benchmarks have no colour videos."""
+        return all(entry.view in case.views for case in self.test)
+
+    def settings(self, variant: Variant) -> TrackerSettings:
+        """The variant's settings at this profile's size."""
+        sized = replace(SIZES[self.profile.tracker_size], weights=self.profile.weights)
+        return replace(sized, **dict(variant.changes))
+
+    def attention(self, form: str = "autoencoder", seed: int | None = None) -> BandAttention:
+        """Band attention, trained offline on the training sequences."""
+        seed, profile = self._seed(seed), self.profile
+        if not self.train:
+            raise UserError(f"{profile.data} has no training split to train band attention on.")
+
+        def compute() -> Arrays:
+            sequences = [case.views[SPECTRAL] for case in self.train]
+            recipe = form, profile.attention_steps, seed, self.hardware, profile.weights
+            trained = train_attention(sequences, *recipe)
+            return pack(trained, np.array(trained.losses))
+
+        arrays = self._get(self._attention_key(form, seed), compute)
+        trained = unpack(arrays, lambda: make_attention(form, self.bands), "cpu")
+        trained.model.losses = trained.losses.tolist()
+        return trained.model
+
+    def track(self, variant: Variant, index: int = 0, seed: int | None = None) -> Track:
+        """The variant's run on one test sequence."""
+        seed = self._seed(seed)
+        return self._track(variant, index, seed, self.key(variant, seed))
+
+    def tracks(self, variant: Variant, seed: int | None = None) -> list[Track]:
+        seed = self._seed(seed)
+        key, title = self.key(variant, seed), variant.name + f", seed {seed}" * variant.seeded
+        shown = progress(range(len(self.test)), title, unit="sequence")
+        return [self._track(variant, index, seed, key) for index in shown]
+
+    def boxes(self, entry: Entry, seed: int | None = None) -> list[np.ndarray]:
+        """(N, 4) x, y, w, h for each test sequence."""
+        if isinstance(entry, Added):
+            return list(entry.boxes)
+        return [run.boxes for run in self.tracks(entry, seed)]
+
+    def curves(self, entry: Entry, seed: int | None = None) -> list[metrics.Curves]:
+        """The success and precision curves of each test sequence."""
+        found = zip(self.test, self.boxes(entry, seed), strict=True)
+        return [metrics.score(case.views[entry.view].truth, boxes) for case, boxes in found]  # type: ignore[arg-type]
+
+    def mean_curves(self, entry: Entry) -> metrics.Curves:
+        return metrics.mean_curves(one for seed in self.seeds for one in self.curves(entry, seed))
+
+    def values(self, entry: Entry, metric: str = "auc") -> np.ndarray:
+        """(seeds, sequences) in percent. A tracker with no seeds repeats, so that it can pair."""
+        check_choice("metric", metric, METRICS)
+        curves = [self.curves(entry, seed) for seed in self.seeds]
+        return 100 * np.array([[getattr(one, metric) for one in row] for row in curves])
+
+    def score(self, entry: Entry, metric: str = "auc", attribute: str = "") -> Estimate:
+        """In percent, over the seeds and the test sequences, or those with an attribute."""
+        if attribute:
+            check_choice("attribute", attribute, self.attributes)
+        return self.estimate(self.values(entry, metric), self.attributes.get(attribute))
+
+    @cached_property
+    def attributes(self) -> dict[str, list[int]]:
+        """The positions of the test sequences that have each attribute."""
+        present = sorted({attribute for case in self.test for attribute in case.attributes})
+        return {a: [n for n, case in enumerate(self.test) if a in case.attributes] for a in present}
+
+    def estimate(self, values: np.ndarray, among: Collection[int] | None = None) -> Estimate:
+        """The mean of values (seeds, sequences), with its interval."""
+        values = values if among is None else values[:, list(among)]
+        count = values.shape[1]
+        kept = None if count >= FEWEST_SEQUENCES else 1
+        return Estimate.of(pooled_ratio(row, np.ones(count))[:kept] for row in values)
+
+    def key(self, variant: Variant, seed: int) -> Key:
+        """The key of all that a track depends on, but for its sequence."""
+        code = imported_by(track.__module__)
+        if not variant.seeded:
+            return Key.of("tracks", (), (variant.tracker, cv2.__version__), code)
+        settings = self.settings(variant)
+        parents = [self._attention_key(settings.attention_form, seed)] * self._is_trained(variant)
+        portable = replace(settings, weights=identify_weights(BACKBONE, settings.weights))
+        recipe = variant.tracker, portable, seed, self.hardware.precision
+        return Key.of("tracks", parents, recipe, code)
+
+    def describe(self, entry: Entry) -> str:
+        """What really runs for this row, at this profile's size."""
+        if isinstance(entry, Added):
+            return "result files"
+        if not entry.seeded:
+            return f"OpenCV {cv2.__version__}"
+        settings = self.settings(entry)
+        parts = ["ResNet-18", f"{self.profile.tracker_size} tracker"]
+        if entry.tracker == "bae-net":
+            groups = f"{max(self.bands // 3, 1)} {settings.grouping} groups"
+            one = settings.ensemble == "one"
+            parts.append(f"first of {groups}" if one else f"{settings.ensemble} of {groups}")
+            if settings.grouping == "learned":
+                how = "trained offline" if self._is_trained(entry) else "fitted on the first frame"
+                parts.append(f"{settings.attention_form} {how}")
+        return ", ".join(parts)
+
+    def _track(self, variant: Variant, index: int, seed: int, recipe: Key) -> Track:
+        case = self.test[index]
+        check_choice(f"view of {case.name}", variant.view, case.views)
+        # Each sequence gets its own draws, and with them its own random groups.
+        draws = zlib.crc32(f"{case.name} {seed}".encode()) if variant.seeded else 0
+
+        def compute() -> Arrays:
+            settings = self.settings(variant)
+            trained = self._is_trained(variant)
+            run = track(
+                case.views[variant.view],
+                variant.tracker,
+                settings=settings,
+                attention=self.attention(settings.attention_form, seed) if trained else None,
+                seed=draws,
+                hardware=self.hardware,
+            )
+            return {name: np.asarray(value) for name, value in vars(run).items()}
+
+        key = Key.of("tracks", [recipe, case.keys[variant.view]], draws, ())
+        return Track(**self._get(key, compute))  # type: ignore[arg-type]
+
+    def _is_trained(self, variant: Variant) -> bool:
+        """Otherwise it needs no attention, or fits its own as `dafa track` does."""
+        learned = variant.tracker == "bae-net" and self.settings(variant).grouping == "learned"
+        return learned and variant.view == SPECTRAL and bool(self.train)
+
+    def _attention_key(self, form: str, seed: int) -> Key:
+        weights = identify_weights(BACKBONE, self.profile.weights)
+        recipe = form, self.profile.attention_steps, weights, seed, self.hardware.precision
+        data = [case.keys[SPECTRAL] for case in self.train]
+        return Key.of("attention", data, recipe, imported_by(train_attention.__module__))
+
+    def _get(self, key: Key, compute: Callable[[], Arrays]) -> Arrays:
+        if not key.repeatable:
+            return compute()
+        if key not in self._held:
+            self._held[key] = self.cache.get(key, compute)
+        return self._held[key]
+
+    def _seed(self, seed: int | None) -> int:
+        return self.profile.seed if seed is None else seed
