@@ -1,4 +1,4 @@
-"""`dafa evaluate detections`: score a file of detections. It needs no images and no PyTorch."""
+"""`dafa evaluate`: score detections or tracks. It needs no images and no PyTorch."""
 
 import json
 import math
@@ -17,14 +17,59 @@ from dafa.metrics.matching import FrameSet
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("what", choices=["detections"])
-    parser.add_argument("--truth", type=Path, required=True, help="labels, as in docs/data.md")
-    parser.add_argument("--predictions", type=Path, required=True, help="CSV, or COCO results")
+    parser.add_argument("what", choices=["detections", "tracks"])
+    parser.add_argument(
+        "--truth",
+        type=Path,
+        required=True,
+        help="labels, as in docs/data.md; for tracks, a box file or a folder (docs/tracking.md)",
+    )
+    parser.add_argument(
+        "--predictions",
+        type=Path,
+        required=True,
+        help="CSV, or COCO results; for tracks, a box file or a folder of <sequence>.txt",
+    )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
+    tracks = parser.add_argument_group("for tracks")
+    tracks.add_argument("--attributes", type=Path, help="JSON: the sequences of each attribute")
+    tracks.add_argument("--partial", action="store_true", help="allow sequences with no result")
 
 
 def run(args: Namespace) -> None:
-    run_detections(args.truth, args.predictions, args.json)
+    if args.what == "tracks":
+        run_tracks(args.truth, args.predictions, args.attributes, args.partial, args.json)
+    elif args.attributes or args.partial:
+        raise UserError("--attributes and --partial are for `dafa evaluate tracks`.")
+    else:
+        run_detections(args.truth, args.predictions, args.json)
+
+
+def run_tracks(
+    truth: Path, predictions: Path, attributes: Path | None, partial: bool, as_json: bool
+) -> None:
+    from dafa.tracking.comparing import Truth
+    from dafa.tracking.metrics import by_attribute, mean_curves
+
+    boxes = Truth.read(truth, attributes)
+    sequences = boxes.score(predictions, partial)
+    overall, groups = mean_curves(sequences.values()), by_attribute(sequences, boxes.attributes)
+    if as_json:
+        report = {
+            **overall.summary(),
+            "sequences": {name: curves.summary() for name, curves in sequences.items()},
+            "attributes": {name: curves.summary() for name, curves in groups.items()},
+            "success": overall.success.tolist(),
+            "precision": overall.precision.tolist(),
+        }
+        print(json.dumps(report, allow_nan=False))
+        return
+    rows = [*sequences.items(), *((f"attribute {name}", one) for name, one in groups.items())]
+    rows = [*rows, (f"mean of {len(sequences)}", overall)] if len(sequences) > 1 else rows[:1]
+    width = max(len(name) for name, _ in rows)
+    print(f"{'':<{width}}     AUC   DP@20")
+    for name, curves in rows:
+        print(f"{name:<{width}}  {curves.auc:.4f}  {curves.dp20:.4f}")
 
 
 def run_detections(truth: Path, predictions: Path, as_json: bool) -> None:

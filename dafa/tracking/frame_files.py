@@ -83,7 +83,7 @@ def file_frames(path: Path) -> Frames:
     """A video, an array or TIFF with an axis of time, or else a single frame."""
     if path.suffix.lower() not in FRAME_SUFFIXES:
         footage = open_footage(path)
-        return Frames(footage.source.read, range(footage.length))
+        return Frames(footage.source.read, range(footage.length), seeks=False)
     if (stack := _stored(path)).ndim != 4:
         notice(
             f"{path} is read as one frame of shape {stack.shape}. A sequence is a folder of such "

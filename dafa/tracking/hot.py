@@ -15,7 +15,14 @@ from dafa.errors import UserError
 from dafa.progress import progress
 from dafa.tracking.box_files import write_boxes
 from dafa.tracking.mosaics import FOUR_BY_FOUR
-from dafa.tracking.reading import FIRST_BOX_NAME, VIEW_FOLDERS, read_sequence, subfolders
+from dafa.tracking.reading import (
+    ATTRIBUTES_NAME,
+    FIRST_BOX_NAME,
+    VIEW_FOLDERS,
+    WAVELENGTHS_NAME,
+    read_sequence,
+    subfolders,
+)
 from dafa.tracking.sequence import Sequence
 
 Views = dict[str, Sequence]  # by "spectral", "false colour" and "colour"
@@ -94,8 +101,8 @@ def write_sequence(folder: str | Path, views: Mapping[str, Sequence]) -> None:
         else:
             write_boxes(home / "groundtruth_rect.txt", sequence.truth)
         for name, words in (
-            ("attributes", sequence.attributes),
-            ("wavelengths", sequence.wavelengths),
+            (ATTRIBUTES_NAME, sequence.attributes),
+            (WAVELENGTHS_NAME, sequence.wavelengths),
         ):
             if words is not None and len(words):
-                (home / f"{name}.txt").write_text(" ".join(map(str, words)), encoding="utf-8")
+                (home / name).write_text(" ".join(map(str, words)), encoding="utf-8")

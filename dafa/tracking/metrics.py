@@ -42,6 +42,9 @@ class Curves:
     def dp20(self) -> float:
         return float(self.precision[20])
 
+    def summary(self) -> dict[str, float]:
+        return {"auc": self.auc, "dp20": self.dp20}
+
 
 def has_box(boxes: np.ndarray) -> np.ndarray:
     """(...,) false for NaN and for no area, the two ways that files say "nothing here"."""

@@ -28,6 +28,7 @@ __all__ = ["MOSAICS", "parse_box", "read_boxes", "read_sequence", "write_boxes"]
 VIEW_FOLDERS = {"hsi": "spectral", "hsi-falsecolor": "false colour", "rgb": "colour"}
 TRUTH_NAME = re.compile(r"groundtruth(_rect)?([._]\d+)?\.txt", re.IGNORECASE)
 FIRST_BOX_NAME = "init_rect.txt"
+ATTRIBUTES_NAME, WAVELENGTHS_NAME = "attributes.txt", "wavelengths.txt"
 SAME_TARGET = 0.5  # the IoU from which a given box is taken to be on a labelled target
 
 
@@ -77,8 +78,8 @@ def read_sequence(
         frames,
         truth,
         first_box,
-        tuple(_words(home / "attributes.txt")),
-        _wavelengths(home / "wavelengths.txt", first.shape[2]),
+        read_words(home / ATTRIBUTES_NAME),
+        _wavelengths(home / WAVELENGTHS_NAME, first.shape[2]),
         (*files, *filter(None, [box_file])),
     )
 
@@ -93,6 +94,11 @@ def find_box_files(folder: Path) -> list[Path]:
 def subfolders(folder: Path) -> list[Path]:
     names = sorted(names_in(folder, ("",)), key=natural_order)
     return [folder / name for name in names if name != "__MACOSX" and (folder / name).is_dir()]
+
+
+def read_words(file: Path) -> tuple[str, ...]:
+    """Those of a file that a sequence may or may not have."""
+    return tuple(re.findall(r"[^\s,;]+", load_text(file))) if file.is_file() else ()
 
 
 def _find_frames(folder: Path) -> tuple[Path, list[Path]]:
@@ -217,12 +223,8 @@ def _check_first_box(box: np.ndarray, frame: np.ndarray, what: str) -> None:
         )
 
 
-def _words(file: Path) -> list[str]:
-    return re.findall(r"[^\s,;]+", load_text(file)) if file.is_file() else []
-
-
 def _wavelengths(file: Path, bands: int) -> np.ndarray | None:
-    if not (words := _words(file)):
+    if not (words := read_words(file)):
         return None
     if len(words) != bands:
         raise UserError(f"{file} lists {len(words)} wavelengths, but a frame has {bands} bands.")

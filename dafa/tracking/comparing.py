@@ -1,0 +1,130 @@
+"""Score anyone's result files against a benchmark's boxes. It needs no frames and no PyTorch."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from dafa.data.files import load_text, names_in, refuse_repeats, some_of
+from dafa.errors import UserError
+from dafa.tracking.box_files import read_boxes
+from dafa.tracking.frame_files import notice
+from dafa.tracking.hot import view_folders
+from dafa.tracking.metrics import Curves, has_box, score
+from dafa.tracking.reading import (
+    ATTRIBUTES_NAME,
+    FIRST_BOX_NAME,
+    find_box_files,
+    read_words,
+    subfolders,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """True boxes and attributes, both by sequence."""
+
+    boxes: Mapping[str, np.ndarray]
+    attributes: Mapping[str, tuple[str, ...]]
+
+    @classmethod
+    def read(cls, path: str | Path, attributes: str | Path | None = None) -> Self:
+        """A box file, a folder of <sequence>.txt, or sequences in HOT's or OTB's folders.
+
+        `attributes` is a JSON file. By default it is any attributes.json in or beside the folder.
+        """
+        path = _existing(path)
+        files = _truth_files(path)
+        boxes = {name: read_boxes(file) for name, file in files.items()}
+        if empty := [files[name] for name in boxes if not has_box(boxes[name]).any()]:
+            raise UserError(f"There is no box to score against in {some_of(empty)}.")
+        beside = (folder / "attributes.json" for folder in (path, path.resolve().parent))
+        if listing := attributes or next((file for file in beside if file.is_file()), None):
+            return cls(boxes, _read_attributes(Path(listing)))
+        own = {name: read_words(file.with_name(ATTRIBUTES_NAME)) for name, file in files.items()}
+        return cls(boxes, own)
+
+    def score(self, results: str | Path, partial: bool = False) -> dict[str, Curves]:
+        """By sequence, from a folder of <sequence>.txt or, for one sequence, from a file.
+
+        A sequence with no result is an error, or with `partial` is left out.
+        """
+        curves = {}
+        for name, file in self._result_files(_existing(results), partial).items():
+            truth, boxes = self.boxes[name], read_boxes(file)
+            if len(boxes) != len(truth):
+                raise UserError(
+                    f"{file} has {len(boxes)} boxes, but its truth has {len(truth)}. "
+                    "A result needs one line for each frame, the first included."
+                )
+            curves[name] = score(truth, boxes)
+        return curves
+
+    def _result_files(self, path: Path, partial: bool) -> dict[str, Path]:
+        if path.is_file() and len(self.boxes) == 1:
+            return dict.fromkeys(self.boxes, path)
+        files = {path.stem: path} if path.is_file() else _by_stem(path)
+        if not files.keys() & self.boxes.keys():
+            raise UserError(
+                f"{path} has no result for any of the truth's sequences. Results are named "
+                f"{some_of(f'{name}.txt' for name in self.boxes)}."
+            )
+        if missing := [name for name in self.boxes if name not in files]:
+            lack = f"{len(missing)} of {len(self.boxes)} sequences: {some_of(missing)}"
+            if not partial:
+                raise UserError(
+                    f"{path} has no result for {lack}. To score the rest, give --partial."
+                )
+            notice(f"Left out, with no result in {path}, {lack}.")
+        if extra := [file.name for name, file in files.items() if name not in self.boxes]:
+            notice(f"Left out of {path}, with no truth: {some_of(extra)}.")
+        return {name: files[name] for name in self.boxes if name in files}
+
+
+def score_trackers(truth: Truth, folder: str | Path) -> dict[str, dict[str, Curves]]:
+    """By tracker and then by sequence, from a folder that has a folder for each tracker."""
+    trackers = subfolders(folder := _existing(folder)) or [folder]
+    return {tracker.resolve().name: truth.score(tracker) for tracker in trackers}
+
+
+def _existing(path: str | Path) -> Path:
+    if not (path := Path(path).expanduser()).exists():
+        raise UserError(f"{path} does not exist.")
+    return path
+
+
+def _by_stem(folder: Path) -> dict[str, Path]:
+    return {Path(name).stem: folder / name for name in names_in(folder, (".txt", ".csv"))}
+
+
+def _truth_files(path: Path) -> dict[str, Path]:
+    if path.is_file():
+        return {path.stem: path}
+    homes = [(one.name, one.folder) for one in view_folders(path) if one.view == "spectral"]
+    homes = homes or [(home.resolve().name, home) for home in (path, *subfolders(path))]
+    found = []
+    for name, home in homes:
+        files = [file for file in find_box_files(home) if file.name.lower() != FIRST_BOX_NAME]
+        found += [(f"{name}-{n}" if len(files) > 1 else name, f) for n, f in enumerate(files, 1)]
+    refuse_repeats(path, "sequences' names (give one split)", (name for name, _ in found))
+    if not (truths := dict(found) or _by_stem(path)):
+        raise UserError(f"{path} has neither <sequence>.txt nor <sequence>/groundtruth_rect.txt.")
+    return truths
+
+
+def _read_attributes(path: Path) -> dict[str, tuple[str, ...]]:
+    """{"OCC": ["ball", ...]}, where a list may also be under a key "sequences"."""
+    attributes: dict[str, tuple[str, ...]] = defaultdict(tuple)
+    text = load_text(path)
+    try:
+        for attribute, entry in json.loads(text).items():
+            for name in entry if isinstance(entry, list) else entry["sequences"]:
+                attributes[name] += (attribute,)
+    except (ValueError, AttributeError, KeyError, TypeError) as error:
+        example = '{"OCC": ["ball", "bus"]}'
+        raise UserError(f"{path} must be JSON that lists sequences, as in {example}.") from error
+    return dict(attributes)
