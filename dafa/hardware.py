@@ -9,6 +9,7 @@ import torch
 from dafa.errors import UserError, check_device
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+WIDE = 1024  # channels
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,9 @@ class Hardware:
         reduced = self.precision != "fp32"
         return torch.autocast(self.kind, DTYPES[self.precision] if reduced else None, reduced)
 
-    def for_heads(self) -> Self:
-        """On a CPU, a head's many small products gain nothing from reduced precision."""
-        return type(self)(self.device, "fp32") if self.kind == "cpu" else self
+    def for_heads(self, dim: int = 0) -> Self:
+        """On a CPU, a head with short features gains nothing from reduced precision."""
+        return type(self)(self.device, "fp32") if self.kind == "cpu" and dim < WIDE else self
 
     def wait(self) -> None:
         if self.kind == "cuda":

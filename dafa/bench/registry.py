@@ -2,6 +2,9 @@
 
 BENCHMARKS = {
     "startup": "`dafa --help` and `import dafa`",
+    "model": "DAFA_G and DAFA_F at the paper's size, beside plain PyTorch",
+    "memory": "`DiverseMemory.update`, beside Algorithm 2 as printed",
+    "precision": "how far reduced precision moves the mAP of a trained model",
     "evaluator": "mAP and `dafa evaluate detections`, beside faster-coco-eval",
     "readers": "each format of labels and detections",
     "video": "generating, decoding and annotating video",

@@ -31,7 +31,7 @@ HELD = 6  # detectors and sets of proposals that stay loaded
 class StagedChain(Chain):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.head_hardware = self.hardware.for_heads()
+        self.head_hardware = self.hardware.for_heads(self.size.dim)
         self._held: dict[Key, Any] = {}
 
     def detector(self, variant: Variant, seed: int = 0) -> Trained[FasterRCNN]:

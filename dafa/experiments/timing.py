@@ -22,7 +22,7 @@ VIDEOS, FRAMES = 4, 60
 
 
 @dataclass(frozen=True)
-class _Decoded:
+class Decoded:
     images: list[np.ndarray]
 
     def read(self, frames: Sequence[int]) -> Iterator[np.ndarray]:
@@ -76,7 +76,7 @@ def _time(study: Study, variants: Sequence[Variant], seed: int) -> Arrays:
 
 def _opening(video: Video) -> Video:
     length = min(video.length, FRAMES)
-    return replace(video, length=length, source=_Decoded(list(video.source.read(range(length)))))
+    return replace(video, length=length, source=Decoded(list(video.source.read(range(length)))))
 
 
 def _median_ms(steps: Iterator[Any], hardware: Hardware) -> tuple[list[Any], float]:

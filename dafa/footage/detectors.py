@@ -65,7 +65,8 @@ class TrainedDetector:
         return self.model.classes
 
     def runs(self, video: Video, *, store: bool = False) -> Runs:
-        model, hardware = self.model, self.model.proposer.hardware.for_heads()
+        model = self.model
+        hardware = model.proposer.hardware.for_heads(model.head.size.dim)
         source = _source(video, model.proposer, store)
         run = VideoRun(source, model.head, model.reading, hardware=hardware)
         return Runs(run, replace(run, head=model.single_frame_head))

@@ -8,7 +8,7 @@ import torch
 from dafa.boxes import Detections
 from dafa.inference.long_range import LongRange
 from dafa.inference.postprocess import to_detections
-from dafa.inference.video import VideoRun, to_entries
+from dafa.inference.video import VideoRun, to_entries, to_keys
 from dafa.memory.policies import new_memory
 from dafa.memory.store import Memory
 from dafa.models.head import Context
@@ -46,5 +46,4 @@ def _refresh(memory: Memory, offered: Proposals, oldest: int) -> Objects:
     if expired.any():
         memory.entries = memory.entries[~expired]
     memory.update(to_entries(offered))
-    held = memory.entries
-    return Objects(held.features, held.boxes, held.frames, held.frames >= 0)[None]
+    return to_keys(memory.entries)

@@ -72,6 +72,10 @@ class Vote:
     design: HeadDesign = WITH_MEMORY
     settings: VoteSettings = field(default_factory=VoteSettings)
 
+    def project(self, memory: Objects) -> Objects:
+        """The vote compares features as they are."""
+        return memory
+
     def __call__(
         self, current: Objects, context: Context, record: list[Attended] | None = None
     ) -> Prediction:

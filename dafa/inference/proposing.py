@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import Protocol
 
@@ -10,9 +11,10 @@ import torch
 from torch import Tensor
 
 from dafa.data.dataset import Dataset, Video
-from dafa.hardware import Hardware
+from dafa.hardware import DTYPES, Hardware
 from dafa.models import flow, images
 from dafa.models.faster_rcnn import FasterRCNN
+from dafa.models.layers import for_inference
 from dafa.models.proposals import Proposals
 from dafa.progress import progress
 
@@ -50,6 +52,10 @@ class Proposer:
     hardware: Hardware
     flow_reach: int = 0
 
+    @cached_property
+    def _running(self) -> FasterRCNN:
+        return for_inference(self.detector, DTYPES[self.hardware.precision])
+
     def stream(self, video: Video, frames: Sequence[int], batch: int = 0) -> Iterator[Proposals]:
         """Proposals for ascending frames, a few at a time.
 
@@ -69,7 +75,7 @@ class Proposer:
         while group := list(islice(decoded, batch)):
             resized = [images.resize(image, self.detector.settings) for _, image in group]
             with torch.no_grad(), self.hardware.autocast():
-                maps = self.detector.backbone(images.stack(resized)[0].to(self.hardware.device))
+                maps = self._running.backbone(images.stack(resized)[0].to(self.hardware.device))
             yield from zip((number for number, _ in group), resized, maps, strict=True)
 
     def _fused(
@@ -104,7 +110,7 @@ class Proposer:
         stacked = torch.stack([one.permute(1, 2, 0) for one in maps]).permute(0, 3, 1, 2)
         frames = torch.tensor(numbers, device=device)
         with self.hardware.autocast():
-            proposals, _ = self.detector.propose(
+            proposals, _ = self._running.propose(
                 stacked, size.expand(len(maps), 2), frames, settings.proposals
             )
         scale = torch.from_numpy(images.box_scale(video.width, video.height, settings))

@@ -1,7 +1,7 @@
 """Algorithm 1: fill the memory from random frames, then detect frame by frame."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -33,6 +33,9 @@ class AnyHead(Protocol):
 
     @property
     def size(self) -> HeadSize: ...
+
+    def project(self, memory: Objects) -> Objects:
+        """The memory, with whatever the head can work out before it sees a frame."""
 
     def __call__(
         self, current: Objects, context: Context, record: list[Attended] | None = None
@@ -148,11 +151,14 @@ class VideoRun:
             yield current, prediction
 
     def _keys(self, without: Sequence[int]) -> Objects:
-        entries = self.memory
-        valid = torch.ones(len(entries), dtype=torch.bool)
-        valid[list(without)] = False
-        keys = Objects(entries.features, entries.boxes, entries.frames, valid)
-        return keys[None].to(self.hardware.device)
+        valid = self._projected.valid.clone()
+        valid[0, list(without)] = False
+        return replace(self._projected, valid=valid)
+
+    @cached_property
+    def _projected(self) -> Objects:
+        with torch.no_grad(), self.hardware.autocast():
+            return self.head.project(to_keys(self.memory).to(self.hardware.device))
 
     def _read(self, memory: Objects | None, frames: range) -> Objects | None:
         """MAMBA reads a new random part of its bank for every frame."""
@@ -170,6 +176,12 @@ def to_entries(proposals: Proposals) -> Entries:
     return Entries(
         real.features, real.objectness, real.boxes, real.frames, real.labels, real.confidence
     )
+
+
+def to_keys(entries: Entries) -> Objects:
+    """A memory's entries, as the one set that a head reads."""
+    valid = torch.ones(len(entries), dtype=torch.bool)
+    return Objects(entries.features, entries.boxes, entries.frames, valid)[None]
 
 
 def _stage_trace(attended: Attended, proposals: int) -> StageTrace:

@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import linear, scaled_dot_product_attention
 
 from dafa.errors import UserError
+from dafa.models.layers import Linear
 
 
 class FeatureAggregation(nn.Module):
@@ -19,19 +20,31 @@ class FeatureAggregation(nn.Module):
         if heads < 1 or dim % heads:
             raise UserError(f"{dim} channels cannot be split evenly among {heads} heads.")
         self.heads = heads
-        self.w_q = nn.Linear(dim, dim, bias=False)
-        self.w_k = nn.Linear(dim, dim, bias=False)
-        self.w_v = nn.Linear(dim, dim, bias=False)
+        self.w_q = Linear(dim, dim, bias=False)
+        self.w_k = Linear(dim, dim, bias=False)
+        self.w_v = Linear(dim, dim, bias=False)
 
     def forward(
         self, queries: Tensor, keys: Tensor, valid: Tensor | None = None, bias: Tensor | None = None
     ) -> Tensor:
-        if not queries.numel() or not keys.numel():
+        return self.read(queries, self.project(keys), valid, bias)
+
+    def project(self, keys: Tensor) -> Tensor:
+        """The keys' share of the work, which any number of queries can then `read`."""
+        return self.w_k(keys) if keys.numel() else keys  # Equation 5
+
+    def read(
+        self,
+        queries: Tensor,
+        projected: Tensor,
+        valid: Tensor | None = None,
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        if not queries.numel() or not projected.numel():
             return queries
-        q = self._split(self.w_q(queries))  # Equation 4
-        k = self._split(self.w_k(keys))  # Equation 5
+        q, k = _split(self.w_q(queries), self.heads), _split(projected, self.heads)  # Equation 4
         summed = scaled_dot_product_attention(q, k, k, _masked(bias, valid))  # `weights` @ k, fused
-        aggregated = self.w_v(summed.transpose(-3, -2).flatten(-2))  # Equation 8
+        aggregated = self.w_v(_joined(summed))  # Equation 8
         return queries + aggregated  # Equation 9
 
     def weights(
@@ -40,7 +53,7 @@ class FeatureAggregation(nn.Module):
         """How much each query attends to each key: (..., heads, Q, K)."""
         if not keys.numel():
             return queries.new_zeros(*queries.shape[:-2], self.heads, queries.shape[-2], 0)
-        q, k = self._split(self.w_q(queries)), self._split(self.w_k(keys))
+        q, k = _split(self.w_q(queries), self.heads), _split(self.w_k(keys), self.heads)
         scores = q @ k.mT / q.shape[-1] ** 0.5  # Equation 6
         if (offset := _masked(bias, valid)) is not None:
             scores = scores + offset
@@ -49,9 +62,6 @@ class FeatureAggregation(nn.Module):
     def silence(self) -> None:
         """Start training from a module that changes nothing."""
         nn.init.zeros_(self.w_v.weight)
-
-    def _split(self, features: Tensor) -> Tensor:
-        return features.unflatten(-1, (self.heads, -1)).transpose(-3, -2)  # (..., heads, N, d)
 
 
 class TransformerAttention(nn.Module):
@@ -62,9 +72,25 @@ class TransformerAttention(nn.Module):
         self.attention = nn.MultiheadAttention(dim, heads, batch_first=True)
 
     def forward(self, queries: Tensor, keys: Tensor, valid: Tensor) -> Tensor:
-        if not queries.numel() or not keys.numel():
+        return self.read(queries, self.project(keys), valid)
+
+    def project(self, keys: Tensor) -> Tensor:
+        """Keys and values, side by side."""
+        return (
+            self._in_projection(keys, slice(self.attention.embed_dim, None))
+            if keys.numel()
+            else keys
+        )
+
+    def read(self, queries: Tensor, projected: Tensor, valid: Tensor) -> Tensor:
+        if not queries.numel() or not projected.numel():
             return queries
-        attended, _ = self.attention(queries, keys, keys, ~valid, need_weights=False)
+        own = self._in_projection(queries, slice(self.attention.embed_dim))
+        q, k, v = (
+            _split(part, self.attention.num_heads) for part in (own, *projected.chunk(2, -1))
+        )
+        summed = scaled_dot_product_attention(q, k, v, _masked(None, valid))
+        attended = self.attention.out_proj(_joined(summed))
         return queries + attended.where(valid.any(-1)[:, None, None], 0)
 
     def weights(self, queries: Tensor, keys: Tensor, valid: Tensor) -> Tensor:
@@ -77,20 +103,32 @@ class TransformerAttention(nn.Module):
     def silence(self) -> None:
         nn.init.zeros_(self.attention.out_proj.weight)
 
+    def _in_projection(self, features: Tensor, rows: slice) -> Tensor:
+        weight, bias = self.attention.in_proj_weight, self.attention.in_proj_bias
+        return linear(features, weight[rows], bias[rows])
+
 
 class OwnKeyOnly(nn.Module):
     """Equations 4 to 9 when a query's only key is itself: the same depth, with no other frame."""
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.w_k = nn.Linear(dim, dim, bias=False)
-        self.w_v = nn.Linear(dim, dim, bias=False)
+        self.w_k = Linear(dim, dim, bias=False)
+        self.w_v = Linear(dim, dim, bias=False)
 
     def forward(self, queries: Tensor) -> Tensor:
         return queries + self.w_v(self.w_k(queries))
 
     def silence(self) -> None:
         nn.init.zeros_(self.w_v.weight)
+
+
+def _split(features: Tensor, heads: int) -> Tensor:
+    return features.unflatten(-1, (heads, -1)).transpose(-3, -2)  # (..., heads, N, d)
+
+
+def _joined(features: Tensor) -> Tensor:
+    return features.transpose(-3, -2).flatten(-2)  # (..., N, D)
 
 
 def _masked(bias: Tensor | None, valid: Tensor | None) -> Tensor | None:

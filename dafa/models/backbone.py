@@ -8,33 +8,12 @@ from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
 from dafa.errors import UserError
+from dafa.models.layers import FrozenNormConv
 from dafa.models.settings import ARCHITECTURES, ProposerSettings
 
 STRIDE = 16
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_DEVIATION = (58.395, 57.12, 57.375)
-
-
-class FrozenNormConv(nn.Module):
-    """A convolution and its frozen batch norm, applied as one convolution."""
-
-    scale: Tensor
-    shift: Tensor
-
-    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
-        super().__init__()
-        assert norm.running_var is not None and norm.running_mean is not None
-        scale = norm.weight.detach() * (norm.running_var + norm.eps).rsqrt()
-        self.conv = conv
-        self.register_buffer("scale", scale[:, None, None, None])
-        self.register_buffer("shift", norm.bias.detach() - norm.running_mean * scale)
-
-    def forward(self, maps: Tensor) -> Tensor:
-        conv = self.conv
-        weight = conv.weight * self.scale
-        return torch.conv2d(
-            maps, weight, self.shift, conv.stride, conv.padding, conv.dilation, conv.groups
-        )
 
 
 class Backbone(nn.Module):
@@ -47,23 +26,14 @@ class Backbone(nn.Module):
         self, settings: ProposerSettings, pretrained: Mapping[str, Tensor] | None = None
     ) -> None:
         super().__init__()
-        shape = ARCHITECTURES[settings.backbone]
-        block = Bottleneck if shape.bottleneck else BasicBlock
-        net = ResNet(block, shape.blocks, groups=shape.groups, width_per_group=shape.group_width)
-        if pretrained is None:
-            # Untrained batch norm does not normalise, so damp each residual or the maps explode.
-            for module in net.modules():
-                if isinstance(module, block):
-                    nn.init.constant_((module.bn3 if shape.bottleneck else module.bn2).weight, 0.2)
-        else:
-            _load(net, pretrained, settings.backbone)
-        _dilate(net.layer4)
+        net = resnet(settings.backbone, pretrained)
+        dilate(net.layer4)
         _freeze_norms(net)
 
         stem = [net.conv1, net.relu, net.maxpool]
         self.to_c4 = nn.Sequential(*stem, *net.layer1, *net.layer2, *net.layer3)
         self.conv5 = net.layer4 if settings.conv5 else nn.Identity()
-        self.c4_channels = 256 * block.expansion
+        self.c4_channels = net.fc.in_features // 2
         self.channels = self.c4_channels * (2 if settings.conv5 else 1)
 
         frozen = len(stem) + len(net.layer1)
@@ -79,14 +49,24 @@ class Backbone(nn.Module):
         return self.to_c4(((images - self.mean) / self.deviation).permute(0, 3, 1, 2))
 
 
-def _load(net: ResNet, weights: Mapping[str, Tensor], name: str) -> None:
+def resnet(name: str, pretrained: Mapping[str, Tensor] | None = None) -> ResNet:
+    shape = ARCHITECTURES[name]
+    block = Bottleneck if shape.bottleneck else BasicBlock
+    net = ResNet(block, shape.blocks, groups=shape.groups, width_per_group=shape.group_width)
+    if pretrained is None:
+        # Untrained batch norm does not normalise, so damp each residual or the maps explode.
+        for module in net.modules():
+            if isinstance(module, block):
+                nn.init.constant_((module.bn3 if shape.bottleneck else module.bn2).weight, 0.2)
+        return net
     try:
-        net.load_state_dict(weights)
+        net.load_state_dict(pretrained)
     except RuntimeError as error:
         raise UserError(f"These are not the ImageNet weights of a {name}.") from error
+    return net
 
 
-def _dilate(stage: nn.Module) -> None:
+def dilate(stage: nn.Module) -> None:
     for conv in stage.modules():
         if isinstance(conv, nn.Conv2d):
             conv.stride = (1, 1)

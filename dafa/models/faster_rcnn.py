@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from dafa.models.backbone import STRIDE, Backbone
+from dafa.models.layers import Linear
 from dafa.models.predictor import Predictor
 from dafa.models.proposals import Proposals
 from dafa.models.roi_align import roi_align
@@ -23,7 +24,7 @@ class FasterRCNN(nn.Module):
         self.settings = settings
         self.backbone = Backbone(settings, pretrained)
         self.rpn = RegionProposalNetwork(self.backbone.c4_channels, settings)
-        self.embed = nn.Linear(self.backbone.channels * settings.pool**2, settings.dim)
+        self.embed = Linear(self.backbone.channels * settings.pool**2, settings.dim)
         self.predictor = Predictor(settings.dim, settings.classes)
 
     def propose(

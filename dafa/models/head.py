@@ -9,8 +9,11 @@ from torch import Tensor, nn
 from dafa.models.aggregation import FeatureAggregation, OwnKeyOnly, TransformerAttention
 from dafa.models.design import HeadDesign, HeadSize
 from dafa.models.geometry import GeometryBias
+from dafa.models.layers import Linear
 from dafa.models.predictor import Prediction, Predictor
-from dafa.models.proposals import Objects
+from dafa.models.proposals import Keys, Objects
+
+PAIRS_AT_ONCE = 2**17  # of a query and a key, so that their geometry stays in the CPU's cache
 
 Recall = Callable[[int, Objects], Objects]
 """(local stage, its keys from the window) -> those keys and the long-range ones."""
@@ -63,35 +66,44 @@ class Head(nn.Module):
     def enhance(
         self, current: Objects, context: Context, record: list[Attended] | None = None
     ) -> Tensor:
-        features, window = current.features, context.window
+        features, window, memory = current.features, context.window, context.memory
+        if memory is not None and self.globals:
+            memory = self.project(memory)
         for stage, after in zip(self.plain, self.after_plain, strict=True):
             features = after(stage(features))
         if self.design.global_first:
-            features = self.read_memory(features, context.memory, record)
+            features = self.read_memory(features, memory, record)
             if window is not None:
-                window = replace(window, features=self.read_memory(window.features, context.memory))
+                window = replace(window, features=self.read_memory(window.features, memory))
         if self.local and window is not None:
             current = replace(current.bare(), features=features)
             features = self.read_window(current, window, context.recall, record)
         if not self.design.global_first:
-            features = self.read_memory(features, context.memory, record)
+            features = self.read_memory(features, memory, record)
         return features
+
+    def project(self, memory: Objects) -> Keys:
+        """Each global stage's keys. A caller keeps them for as long as its memory is unchanged."""
+        if isinstance(memory, Keys):
+            return memory
+        projected = [stage.project(memory.features) for stage in self.globals]  # type: ignore[operator]
+        return Keys(**vars(memory.bare()), projected=torch.stack(projected, 2))
 
     def read_memory(
         self, features: Tensor, memory: Objects | None, record: list[Attended] | None = None
     ) -> Tensor:
         """The global stages: every one reads the same memory, with no notion of time or place."""
-        if memory is None:
+        if memory is None or not self.globals:
             return features
-        shape = features.shape
-        # Frames that share a memory go in as one set of queries, so its keys are projected once.
+        shape, memory = features.shape, self.project(memory)
+        # Frames that share a memory go in as one set of queries.
         queries = features.flatten(0, 1)[None] if len(memory) == 1 else features
         for number, (stage, after) in enumerate(zip(self.globals, self.after_global, strict=True)):
             if record is not None:
-                keys = memory.map(lambda column: column.expand(shape[0], *column.shape[1:]))
+                keys = memory.bare().map(lambda column: column.expand(shape[0], *column.shape[1:]))
                 weights = stage.weights(queries.reshape(shape), keys.features, keys.valid)  # type: ignore[operator]
                 record.append(Attended(f"global {number + 1}", keys, weights))
-            queries = after(stage(queries, memory.features, memory.valid))
+            queries = after(stage.read(queries, memory.projected[:, :, number], memory.valid))  # type: ignore[operator]
         return queries.reshape(shape)
 
     def read_window(
@@ -109,13 +121,28 @@ class Head(nn.Module):
                 keys = recall(number, keys)
             if number == len(self.local) - 1:
                 queries = queries[:, :own]  # no later stage would read the others
-            stage, bias = self.local[number], self.geometry[number](queries.boxes, keys.boxes)
+            stage, geometry = self.local[number], self.geometry[number]
             if record is not None:
-                weights = stage.weights(queries.features, keys.features, keys.valid, bias)  # type: ignore[operator]
-                record.append(Attended(f"local {number + 1}", keys, weights[:, :, :own]))
-            enhanced = stage(queries.features, keys.features, keys.valid, bias)
+                bias = geometry(current.boxes, keys.boxes)
+                weights = stage.weights(queries.features[:, :own], keys.features, keys.valid, bias)  # type: ignore[operator]
+                record.append(Attended(f"local {number + 1}", keys, weights))
+            enhanced = _read_nearby(stage, geometry, queries, keys)  # type: ignore[arg-type]
             queries = replace(queries, features=self.after_local[number](enhanced))
         return queries.features
+
+
+def _read_nearby(
+    stage: FeatureAggregation, geometry: nn.Module, queries: Objects, keys: Objects
+) -> Tensor:
+    projected, count = stage.project(keys.features), queries.valid.shape[1]
+    on_cpu = keys.valid.is_cpu
+    step = max(PAIRS_AT_ONCE // keys.valid.numel(), 16) if on_cpu else count
+    valid = None if on_cpu and keys.valid.all() else keys.valid  # a GPU would wait for the answer
+    parts = zip(queries.features.split(step, 1), queries.boxes.split(step, 1), strict=True)
+    return torch.cat(
+        [stage.read(part, projected, valid, geometry(boxes, keys.boxes)) for part, boxes in parts],
+        1,
+    )
 
 
 def _between(stages: int, dim: int) -> nn.ModuleList:
@@ -125,7 +152,7 @@ def _between(stages: int, dim: int) -> nn.ModuleList:
     """
     layers: list[nn.Module] = []
     for _ in range(stages - 1):
-        linear = nn.Linear(dim, dim)
+        linear = Linear(dim, dim)
         with torch.no_grad():
             linear.weight.copy_(torch.eye(dim))
             linear.bias.zero_()

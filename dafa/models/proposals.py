@@ -47,6 +47,13 @@ class Objects:
 
 
 @dataclass(frozen=True, eq=False)
+class Keys(Objects):
+    """A memory's objects, with the work that a head need do only once for each."""
+
+    projected: Tensor  # (B, N, stages, ...)
+
+
+@dataclass(frozen=True, eq=False)
 class Proposals(Objects):
     """One set a frame, by falling objectness."""
 

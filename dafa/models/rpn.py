@@ -44,15 +44,15 @@ class RegionProposalNetwork(nn.Module):
 
     def forward(self, maps: Tensor, sizes: Tensor) -> AnchorScores:
         """Score every anchor of maps (B, C, H, W), whose images have `sizes` (B, 2)."""
-        hidden = self.hidden(maps).relu().permute(0, 2, 3, 1)
+        hidden = self.hidden(maps).relu_().permute(0, 2, 3, 1)
         with torch.autocast(maps.device.type, enabled=False):  # rounded scores would tie
             output = self.output(hidden.float()).view(len(maps), -1, 5)
-        ys, xs = (torch.arange(side, device=maps.device) * STRIDE for side in maps.shape[2:])
-        corners = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1).view(-1, 1, 2)
-        anchors = ((corners + STRIDE / 2).repeat(1, 1, 2) + self.shapes).view(-1, 4)
-        inside = (corners.view(-1, 2) < sizes[:, None]).all(-1)
+        inside = (_corners(maps) < sizes[:, None]).all(-1)
         inside = inside.repeat_interleave(len(self.shapes), 1)
-        return AnchorScores(anchors, output[..., 0], output[..., 1:], inside)
+        return AnchorScores(self.anchors(maps), output[..., 0], output[..., 1:], inside)
+
+    def anchors(self, maps: Tensor) -> Tensor:
+        return ((_corners(maps)[:, None] + STRIDE / 2).repeat(1, 1, 2) + self.shapes).view(-1, 4)
 
     @torch.no_grad()
     def best(
@@ -67,8 +67,24 @@ class RegionProposalNetwork(nn.Module):
 
         kept = top.new_full((len(boxes), count), -1)
         for image, rows in enumerate(mask.nonzero()[:, 0] for mask in usable):
-            survivors = rows[nms(boxes[image, rows], logits[image, rows], NMS_IOU)[:count]]
+            survivors = rows[_first_survivors(boxes[image, rows], logits[image, rows], count)]
             kept[image, : len(survivors)] = survivors
         valid, kept = kept >= 0, kept.clamp(min=0)
         boxes = boxes.take_along_dim(kept[..., None], 1).where(valid[..., None], 0)
         return boxes, logits.gather(1, kept).sigmoid().where(valid, 0), valid
+
+
+def _corners(maps: Tensor) -> Tensor:
+    """The top left pixel (x, y) of each cell, row by row."""
+    ys, xs = (torch.arange(side, device=maps.device) * STRIDE for side in maps.shape[2:])
+    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1).view(-1, 2)
+
+
+def _first_survivors(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
+    """NMS on boxes by falling score. A later box cannot change the fate of an earlier one."""
+    enough = 4 * count
+    while len(kept := nms(boxes[:enough], scores[:enough], NMS_IOU)) < count and enough < len(
+        boxes
+    ):
+        enough *= 3
+    return kept[:count]

@@ -1,0 +1,158 @@
+"""Each fast path against its plain definition, in fp32."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
+from synthetic import random_source, run_of
+
+from dafa.bench.plain import PlainDafaG, random_head, random_models
+from dafa.boxes import Detections
+from dafa.data.dataset import Video
+from dafa.experiments.timing import Decoded
+from dafa.experiments.variants import DAFA_F, DAFA_G, MAMBA, MEGA
+from dafa.hardware import Hardware
+from dafa.inference.proposing import LiveProposals, Proposer
+from dafa.inference.video import VideoRun
+from dafa.models import head, layers, rpn
+from dafa.models.aggregation import TransformerAttention
+from dafa.models.design import HeadSize
+from dafa.models.geometry import GeometryBias
+from dafa.models.settings import ProposerSettings
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+
+
+def noise_video(width, height, length=3):
+    frames = np.random.default_rng(0).integers(0, 256, (length, height, width, 3), np.uint8)
+    return Video("noise", width, height, length, Decoded(list(frames)), Detections.of(), [])
+
+
+def random_boxes(*shape, seed=0):
+    low, sides = torch.rand(2, *shape, 2, generator=torch.Generator().manual_seed(seed))
+    return torch.cat([500 * low, 500 * low + 4 + 300 * sides], -1)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("onednn", [True, False])
+@pytest.mark.parametrize("backbone", ["resnet18", "resnext50"])
+def test_dafa_g_equals_plain_pytorch_with_torchvisions_operators(
+    backbone, onednn, device, monkeypatch
+):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    if not onednn:
+        monkeypatch.setattr(layers, "ONEDNN_CONVOLUTIONS", ())
+        monkeypatch.setattr(layers, "ONEDNN_PRODUCTS", False)
+    settings = ProposerSettings(3, backbone, True, 0, 96, 128, 16, 12, 3, 32)
+    net, detector = (model.to(device) for model in random_models(settings))
+    model = random_head(DAFA_G.design, HeadSize(3, 32, 4, 12)).to(device)
+    model.predictor.classify.weight.data *= 300  # or the scores would all but tie
+    video, hardware = noise_video(128, 96), Hardware(device)
+    run = VideoRun(LiveProposals(video, Proposer(detector, hardware)), model, hardware=hardware)
+    found, plain = run.detections(), PlainDafaG(net, detector, model)
+    for frame in range(video.length):
+        boxes, labels, scores = plain.detect(video.frame(frame), run.memory.features.to(device))
+        own = found[found.frames == frame]
+        assert len(own) > 10 and own.labels.tolist() == labels.tolist()
+        np.testing.assert_allclose(own.boxes, boxes.cpu(), atol=1e-2)
+        np.testing.assert_allclose(own.scores, scores.cpu(), atol=1e-4)
+
+
+def test_a_copy_for_inference_takes_any_size_and_leaves_the_model_trainable():
+    _, detector = random_models(ProposerSettings(3, "resnet18", False, 1, 64, 96, 8, 4, 2, 8))
+    before = {name: value.clone() for name, value in detector.state_dict().items()}
+    twin = layers.for_inference(detector, torch.float32)
+    layers.for_inference(detector, torch.bfloat16)
+    for shape in ((1, 64, 96), (3, 64, 96), (1, 17, 40), (1, 64, 96)):
+        images = torch.randint(256, (*shape, 3), dtype=torch.uint8)
+        maps = detector.backbone(images)
+        with torch.no_grad():
+            torch.testing.assert_close(twin.backbone(images), maps, atol=1e-4, rtol=1e-4)
+    assert maps.requires_grad and detector.embed.weight.requires_grad
+    torch.testing.assert_close(detector.state_dict(), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_fast_product_equals_pytorchs_for_any_layout(bias):
+    layer, rows = layers.Linear(6, 5, bias), torch.randn(4, 3, 12)
+    first = rows[..., :6]
+    for given_rows in (first, rows[..., ::2], first.transpose(0, 1), first[0, 0], first[:0]):
+        for case in (given_rows, given_rows.expand(2, *given_rows.shape)):
+            expected = layer(case)
+            with torch.no_grad():
+                torch.testing.assert_close(layer(case), expected)
+
+
+@given(seed=st.integers(0, 999), count=st.integers(1, 40), spread=st.sampled_from([0.02, 0.2, 1]))
+def test_nms_that_stops_early_keeps_the_same_boxes(seed, count, spread):
+    boxes = torch.lerp(torch.tensor([0.0, 0, 99, 99]), random_boxes(400, seed=seed), spread)
+    scores = torch.arange(400.0, 0, -1).div(3).floor()  # with ties
+    expected = torchvision.ops.nms(boxes, scores, rpn.NMS_IOU)[:count]
+    assert torch.equal(rpn._first_survivors(boxes, scores, count), expected)
+
+
+def test_the_geometry_term_and_its_gradient_equal_the_sum_over_every_pairs_waves():
+    torch.manual_seed(0)
+    module, queries, keys = GeometryBias(3), random_boxes(2, 5), random_boxes(2, 7, seed=1)
+    q, k = (torchvision.ops.box_convert(b.double(), "xyxy", "cxcywh") for b in (queries, keys))
+    q, k = q[:, :, None], k[:, None]
+    ratios = torch.cat([(q - k)[..., :2].abs() / q[..., 2:] + 1e-3, (q / k)[..., 2:]], -1)
+    angles = 100 * ratios.log()[..., None] / 1000 ** (torch.arange(8) / 8)
+    waves = torch.cat([angles.sin(), angles.cos()], -1).flatten(-2).float()
+    expected = (module.w_g(waves).relu() + 1e-6).permute(0, 3, 1, 2)
+    gates, pull = module(queries, keys).exp(), torch.randn(expected.shape)
+    torch.testing.assert_close(gates, expected, atol=1e-4, rtol=0)
+    gradients = (torch.autograd.grad(g, list(module.parameters()), pull) for g in (gates, expected))
+    torch.testing.assert_close(*gradients, atol=1e-2, rtol=1e-3)
+
+
+def test_transformer_attention_equals_pytorchs_module():
+    module, queries, keys = TransformerAttention(8, 2), torch.randn(2, 3, 8), torch.randn(2, 5, 8)
+    torch.nn.init.normal_(module.attention.in_proj_bias)
+    valid = torch.arange(5) < torch.tensor([[5], [2]])
+    expected = queries + module.attention(queries, keys, keys, ~valid)[0]
+    torch.testing.assert_close(module(queries, keys, valid), expected)
+
+
+@pytest.mark.parametrize("variant", [DAFA_F, MEGA], ids=lambda variant: variant.name)
+def test_local_stages_give_the_same_in_pieces(variant, monkeypatch):
+    run = run_of(variant.but(window=5), random_source(8))
+    whole = run.trace(6).class_scores
+    monkeypatch.setattr(head, "PAIRS_AT_ONCE", 1)
+    np.testing.assert_allclose(run.trace(6).class_scores, whole, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [DAFA_G, DAFA_G.but(attention="transformer"), DAFA_F, MEGA, MAMBA.but(capacity=4, read=2)],
+    ids=lambda variant: variant.name,
+)
+def test_keys_are_projected_once_for_each_memory(variant, monkeypatch):
+    run, sizes = run_of(variant, random_source(6)), []
+    for stage in run.head.globals:
+
+        def counted(keys, project=stage.project):
+            sizes.append(keys.shape[1])
+            return project(keys)
+
+        monkeypatch.setattr(stage, "project", counted)
+    assert len(list(run.stream(chunk=1))) == 6
+    run.trace(3, without=[0])
+    assert sizes == [len(run.memory)] * len(run.head.globals)
+
+    sizes.clear()
+    replace(run, given_memory=run.memory[:3]).detections()
+    assert sizes == [3] * len(run.head.globals)
+
+
+def test_an_exported_module_holds_only_standard_operators():
+    with torch.no_grad():
+        program = torch.export.export(layers.Linear(4, 2), (torch.ones(3, 4),))
+    assert "aten.linear" in str(program.graph) and "mkldnn" not in str(program.graph)
