@@ -7,21 +7,35 @@ from dafa.bench.results import Figure, Result, Skipped
 from dafa.bench.setup import Setup
 from dafa.boxes import Detections
 from dafa.data.dataset import Dataset
+from dafa.data.read import read_truth
 from dafa.experiments.scoring import accuracy
 from dafa.experiments.study import Study
 from dafa.experiments.variants import DAFA_F, DAFA_G
+from dafa.footage.comparing import Scorer, known_clips
+from dafa.footage.defaults import DEFAULT_MODEL
+from dafa.footage.detectors import PretrainedDetector
+from dafa.footage.detr import DetrProposer
 from dafa.inference.proposing import Proposer, StoredProposals
 from dafa.inference.video import VideoRun
 from dafa.models.proposals import Proposals
 
 ALLOWED = 0.3  # points of mAP
+CLIP_FRAMES = 25
 
 
 def run(setup: Setup) -> Iterator[Result]:
-    reduced = setup.hardware
-    if reduced.precision == "fp32" and not setup.tiny:
+    if setup.hardware.precision == "fp32" and not setup.tiny:
         yield Skipped("mAP in reduced precision", "it is not faster here, so it is not used")
         return
+    yield from _trained_here(setup)
+    if not setup.tiny and (clips := setup.real("video/val.json")):
+        yield _pretrained(setup, read_truth(clips))
+    else:
+        yield Skipped("Change in `dafa detect`'s mAP", "it needs video/val.json in --data")
+
+
+def _trained_here(setup: Setup) -> Iterator[Result]:
+    reduced = setup.hardware
     settings = {"device": reduced.device} | setup.size({}, {"detector_steps": 2, "head_steps": 2})
     study, variants = Study(setup.size("quick", "smoke"), settings), (DAFA_G, DAFA_F)
     data = Dataset(study.classes, study.val.videos[: setup.size(None, 1)])
@@ -43,6 +57,22 @@ def run(setup: Setup) -> Iterator[Result]:
             scores[variant, hardware.precision] = float(accuracy(data, found)["map"][0])
     for variant in variants:
         full, less = scores[variant, "fp32"], scores[variant, reduced.precision]
-        note = f"{full:.2f} in fp32, {less:.2f} in {reduced.precision}; `quick`, seed 0"
-        work = f"Change in {variant.name}'s mAP"
-        yield Figure(work, abs(less - full), "points", at_most=ALLOWED, note=note)
+        yield _change(variant.name, full, less, f"{reduced.precision}; `quick`, seed 0")
+
+
+def _pretrained(setup: Setup, labelled: Dataset) -> Result:
+    loaded, scores = DetrProposer.load(DEFAULT_MODEL, setup.hardware), []
+    clips = known_clips(labelled, loaded.classes, frames=CLIP_FRAMES)
+    for hardware in (replace(setup.hardware, precision="fp32"), setup.hardware):
+        detector = PretrainedDetector(replace(loaded, hardware=hardware))
+        found = [detector.runs(video).with_memory.detections() for video in clips.videos]
+        scores.append(Scorer(clips, detector.classes).map(found).mean)
+    data = f"the first {CLIP_FRAMES} frames of {len(clips.videos)} real clips"
+    return _change("`dafa detect`", scores[0], scores[1], f"{setup.hardware.precision}; {data}")
+
+
+def _change(model: str, full: float, reduced: float, how: str) -> Figure:
+    note = f"{full:.2f} in fp32, {reduced:.2f} in {how}"
+    return Figure(
+        f"Change in {model}'s mAP", abs(reduced - full), "points", at_most=ALLOWED, note=note
+    )

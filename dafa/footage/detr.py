@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -14,9 +15,10 @@ from torchvision.ops import box_convert
 from dafa.data.dataset import Video
 from dafa.data.files import some_of
 from dafa.errors import UserError
-from dafa.hardware import Hardware
+from dafa.hardware import DTYPES, Hardware
 from dafa.models import images
 from dafa.models.backbone import IMAGENET_DEVIATION, IMAGENET_MEAN
+from dafa.models.layers import Linear, for_inference
 from dafa.models.proposals import Proposals
 from dafa.models.settings import ProposerSettings
 
@@ -42,6 +44,9 @@ class DetrProposer:
         """From a local folder, or by name from the Hugging Face hub."""
         network = _read_network(Path(name) if Path(name).is_dir() else _download(str(name)))
         _fold_batch_norms(network.model.backbone)
+        for layer in network.model.modules():
+            if type(layer) is nn.Linear:
+                layer.__class__ = Linear
         network.requires_grad_(False).to(hardware.device, memory_format=torch.channels_last)
 
         names = [network.config.id2label[label] for label in range(network.config.num_labels)]
@@ -56,6 +61,10 @@ class DetrProposer:
     def queries(self) -> int:
         return self.network.config.num_queries
 
+    @cached_property
+    def _running(self) -> nn.Module:
+        return for_inference(self.network.model, DTYPES[self.hardware.precision])
+
     def stream(self, video: Video, frames: Sequence[int]) -> Iterator[Proposals]:
         """Proposals for ascending frames, one frame at a time."""
         for number, image in zip(frames, video.source.read(frames), strict=True):
@@ -66,7 +75,7 @@ class DetrProposer:
     def _propose(self, pixels: Tensor, number: int, video: Video) -> Proposals:
         mean, spread = torch.tensor([IMAGENET_MEAN, IMAGENET_DEVIATION], device=pixels.device)
         with self.hardware.autocast():
-            decoded = self.network.model(((pixels - mean) / spread)[None].permute(0, 3, 1, 2))
+            decoded = self._running(((pixels - mean) / spread)[None].permute(0, 3, 1, 2))
         # The last layers stay in fp32: bf16 would round a 4K frame's boxes to 16 pixels.
         features = decoded.last_hidden_state[0].float()
         boxes = box_convert(self.network.bbox_predictor(features).sigmoid(), "cxcywh", "xyxy")
