@@ -11,6 +11,8 @@ from dafa.errors import UserError
 from dafa.storage import write_whole
 
 HEADERS = (["x", "y", "w", "h"], ["x", "y", "width", "height"], ["left", "top", "width", "height"])
+_COMMENT = re.compile(r"\s*#(?![A-Z])")  # a spreadsheet's #N/A stands where a box should be
+_AMBIGUOUS = re.compile(r"-?[1-9],\d{3}")
 _SEPARATING_COMMA = re.compile(r"\s,|,\s")
 
 
@@ -21,7 +23,7 @@ def read_boxes(path: str | Path) -> np.ndarray:
     for number, line in enumerate(load_text(path, "a track's boxes").split("\n"), 1):
         cells = _cells(line)
         header = not boxes and [cell.lower() for cell in cells] in HEADERS
-        if not cells or cells[0].startswith("#") or header:
+        if not cells or header or _COMMENT.match(line):
             continue
         try:
             boxes.append(_box(cells))
@@ -50,7 +52,7 @@ def box_text(box: list[float] | np.ndarray) -> str:
 
 
 def _cells(line: str) -> list[str]:
-    line = line.rstrip(",; \t\r").lstrip()
+    line = line.rstrip(',; \t\r"').lstrip()
     if ";" in line:
         cells = line.split(";")
     elif "," not in line or (len(line.split()) >= 4 and not _SEPARATING_COMMA.search(line)):
@@ -62,11 +64,13 @@ def _cells(line: str) -> list[str]:
 
 def _box(cells: list[str]) -> list[float]:
     if len(cells) != 4:
-        raise ValueError(f"a box is four numbers, x,y,w,h, but this has {len(cells)} values")
+        raise ValueError(f"a box is four numbers, x,y,w,h, not {len(cells)}")
     return [_number(cell) for cell in cells]
 
 
 def _number(cell: str) -> float:
+    if _AMBIGUOUS.fullmatch(cell):
+        raise ValueError(f"the comma in {cell!r} may mark thousands or decimals: use a point")
     try:
         number = float(cell.replace(",", "."))
     except ValueError:

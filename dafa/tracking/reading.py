@@ -206,7 +206,7 @@ def _which_mosaic(image: np.ndarray, home: Path, file: Path) -> str:
         raise UserError(
             f"{file} may be a {seen} mosaic or a plain grey image. Say which: {choose}."
         )
-    notice(f"{file} shows no mosaic's pattern, and is read as a plain grey image ({choose}).")
+    notice(f"{file} shows no mosaic's pattern, and is read as a plain image ({choose}).")
     return "none"
 
 

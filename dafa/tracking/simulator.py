@@ -77,7 +77,7 @@ def simulate(
 
     def filmed(camera: Camera) -> Sequence:
         seed = (family, index, len(camera.responses))
-        frames = Frames.made_by(partial(_frame, staged, camera, seed), settings.frames)
+        frames = Frames.made_by(partial(render, staged, camera, seed), settings.frames)
         name = f"{split}_{index:03d}"
         return Sequence(name, frames, truth, truth[0], staged.attributes, camera.wavelengths)
 
@@ -85,7 +85,8 @@ def simulate(
     return Scene(filmed(camera), filmed(colour_camera()), camera, staged)
 
 
-def _frame(staged: Stage, camera: Camera, seed: tuple[int, ...], number: int) -> np.ndarray:
+def render(staged: Stage, camera: Camera, seed: tuple[int, ...], number: int) -> np.ndarray:
+    """One frame. Its noise depends on `seed` and its number."""
     left, top = staged.windows[number]
     height, width = np.subtract(staged.ground.shape, 2 * PAN)
     window = np.s_[top : top + height, left : left + width]

@@ -24,8 +24,9 @@ def bell(centre: float | np.ndarray, width: float | np.ndarray) -> np.ndarray:
 
 
 def daylight() -> np.ndarray:
-    """A black body at 6,500 K, with a peak of 1."""
+    """A black body at 6,500 K, less some violet as in the sun's own light. Its peak is 1."""
     power = WAVELENGTHS**-5 / np.expm1(1.4388e7 / (WAVELENGTHS * 6500))
+    power *= 1 - 0.24 * bell(413.0, 18.0)
     return power / power.max()
 
 

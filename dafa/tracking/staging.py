@@ -19,9 +19,9 @@ CHALLENGES = {
     "IPR": 13 / 35,
     "DEF": 7 / 35,
 }
-# The median over those sequences, and the spread of the logarithm.
+# Log-normal laws fitted to the quartiles over those sequences: the centre, and the log's spread.
 SIZE = (28.0, 0.47)  # pixels: the square root of a box's area
-ASPECT = (0.76, 0.47)  # width over height
+ASPECT = (0.68, 0.47)  # width over height
 SPEED = (0.031, 0.75)  # sizes a frame
 STRIDE = 3  # a simulated frame stands for every third, so that a short clip holds whole events
 
@@ -115,7 +115,7 @@ def _shapes(
     growth = random.choice([-1, 1]) * min(np.log(random.uniform(1.4, 2.1)), 0.02 * frames)
     turn = random.choice([-1, 1]) * min(random.uniform(0.4, 0.9), 0.035 * frames)  # radians
     squash = 0.2 * np.sin(np.arange(frames) / random.uniform(2, 5))
-    aspect = np.clip(_quantile(ASPECT, random.random()), 0.4, 2)
+    aspect = np.clip(_quantile(ASPECT, random.random()), 0.33, 2)
 
     scale = size * np.exp(growth * (time - 0.5) * ("SV" in challenges))
     stretch = np.sqrt(aspect) * np.exp(squash * ("DEF" in challenges))
