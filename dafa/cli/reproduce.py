@@ -12,10 +12,17 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--profile", default="quick", help=f"{', '.join(PROFILES)} (default: quick)"
     )
     parser.add_argument(
-        "--data", metavar="PATH", help="a real data set, in place of generated videos"
+        "--data",
+        metavar="PATH",
+        help="real data: labelled videos run DAFA alone, and a HOT folder BAE-Net alone",
     )
     parser.add_argument(
-        "--only", nargs="+", action="extend", default=[], metavar="NAME", help="such as table_5"
+        "--only",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="a paper (dafa, bae_net), or targets such as table_5 and bae_ablations",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: reports/PROFILE")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA if present)")

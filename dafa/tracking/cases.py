@@ -11,6 +11,7 @@ from dafa.errors import UserError
 from dafa.experiments.cache import Key
 from dafa.experiments.profiles import Profile
 from dafa.experiments.sources import imported_by
+from dafa.tracking.colour import false_colour
 from dafa.tracking.hot import Views, read_benchmark, write_sequence
 from dafa.tracking.sequence import Sequence
 from dafa.tracking.simulator import SimulationSettings, simulate
@@ -76,14 +77,18 @@ def _real(profile: Profile) -> Cases:
     splits = _labelled_splits(path, profile.camera)
     # As for detection, a test split serves only where there is no validation split.
     scored = splits.get(VAL) or splits.get(TEST) or splits.pop(TRAIN)
-    source = Key.of("data", (), None, imported_by(read_benchmark.__module__))
+    code = imported_by(read_benchmark.__module__, false_colour.__module__)
+    source = Key.of("data", (), None, code)
 
     def cases(found: Mapping[str, Views], limit: int, frames: int | None) -> tuple[Case, ...]:
         made = []
         for name in sample(list(found), limit or None, str):
-            views = {view: whole.cut(0, frames) for view, whole in found[name].items()}
-            keys = {v: Key.of("data", [source], _fingerprint(s), ()) for v, s in views.items()}
-            lengths = {view: len(whole.frames) for view, whole in found[name].items()}
+            whole = found[name]
+            if FALSE_COLOUR not in whole:  # a download may leave it out
+                whole = whole | {FALSE_COLOUR: false_colour(whole[SPECTRAL])}
+            views = {view: sequence.cut(0, frames) for view, sequence in whole.items()}
+            keys = {v: Key.of("data", [source], (v, _fingerprint(s)), ()) for v, s in views.items()}
+            lengths = {view: len(sequence.frames) for view, sequence in whole.items()}
             made.append(Case(name, views, keys, lengths))
         return tuple(made)
 

@@ -1,7 +1,7 @@
 """A tracking study: one profile's sequences, and the results of any variant on them."""
 
 import zlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -115,8 +115,10 @@ class TrackingStudy:
         found = zip(self.test, self.boxes(entry, seed), strict=True)
         return [metrics.score(case.views[entry.view].truth, boxes) for case, boxes in found]  # type: ignore[arg-type]
 
-    def mean_curves(self, entry: Entry) -> metrics.Curves:
-        return metrics.mean_curves(one for seed in self.seeds for one in self.curves(entry, seed))
+    def mean_curves(self, entry: Entry, attribute: str = "") -> metrics.Curves:
+        """Over the seeds and the test sequences, or those with an attribute."""
+        curves = [self.curves(entry, seed) for seed in self.seeds]
+        return metrics.mean_curves(row[n] for row in curves for n in self._with(attribute))
 
     def values(self, entry: Entry, metric: str = "auc") -> np.ndarray:
         """(seeds, sequences) in percent. A tracker with no seeds repeats, so that it can pair."""
@@ -126,9 +128,7 @@ class TrackingStudy:
 
     def score(self, entry: Entry, metric: str = "auc", attribute: str = "") -> Estimate:
         """In percent, over the seeds and the test sequences, or those with an attribute."""
-        if attribute:
-            check_choice("attribute", attribute, self.attributes)
-        return self.estimate(self.values(entry, metric), self.attributes.get(attribute))
+        return self.estimate(self.values(entry, metric)[:, self._with(attribute)])
 
     @cached_property
     def attributes(self) -> dict[str, list[int]]:
@@ -136,9 +136,8 @@ class TrackingStudy:
         present = sorted({attribute for case in self.test for attribute in case.attributes})
         return {a: [n for n, case in enumerate(self.test) if a in case.attributes] for a in present}
 
-    def estimate(self, values: np.ndarray, among: Collection[int] | None = None) -> Estimate:
+    def estimate(self, values: np.ndarray) -> Estimate:
         """The mean of values (seeds, sequences), with its interval."""
-        values = values if among is None else values[:, list(among)]
         count = values.shape[1]
         kept = None if count >= FEWEST_SEQUENCES else 1
         return Estimate.of(pooled_ratio(row, np.ones(count))[:kept] for row in values)
@@ -170,6 +169,12 @@ class TrackingStudy:
                 how = "trained offline" if self._is_trained(entry) else "fitted on the first frame"
                 parts.append(f"{settings.attention_form} {how}")
         return ", ".join(parts)
+
+    def _with(self, attribute: str) -> list[int]:
+        if not attribute:
+            return list(range(len(self.test)))
+        check_choice("attribute", attribute, self.attributes)
+        return self.attributes[attribute]
 
     def _track(self, variant: Variant, index: int, seed: int, recipe: Key) -> Track:
         case = self.test[index]

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from dafa.viz.style import BLUE, GREEN, GREY, ORANGE, RED, Plot, colour_of, plot
 
 AXIS_LABELS = {"map": "mAP@0.5 (%)", "time_ms": "ms a frame", "corloc": "CorLoc (%)"}
+AXIS_LABELS |= {"auc": "AUC (%)", "auc_gain": "AUC less BAE-Net's, in points"}
 VERDICT_COLOURS = {
     "reproduced": GREEN,
     "contradicted": RED,
@@ -19,7 +20,10 @@ VERDICT_COLOURS = {
 
 
 def beside_paper(
-    table: pd.DataFrame, metric: str = "map", names: Mapping[str, str] | None = None
+    table: pd.DataFrame,
+    metric: str = "map",
+    names: Mapping[str, str] | None = None,
+    colours: Mapping[str, str] | None = None,
 ) -> Plot:
     """Our values and the paper's, each on its own axis: compare the order and the gaps."""
     lines = table[table.metric == metric]
@@ -31,28 +35,30 @@ def beside_paper(
     quoted = lines.paper.notna().any()
     with plot(10 if quoted else 7, 1.1 + 0.33 * len(lines)) as figure:
         panels = figure.subplots(1, 1 + quoted, sharey=True, squeeze=False)[0]
-        colours = [
-            colour_of(name) if colour_of(name) != colour_of("") else BLUE for name in methods
-        ]
-        panels[0].hlines(places, lines.low, lines.high, colours)
-        panels[0].scatter(lines.measured, places, color=colours, zorder=3)
+        own = [colour_of(name) if colour_of(name) != colour_of("") else BLUE for name in methods]
+        shades = [colours[row] for row in rows] if colours else own
+        panels[0].hlines(places, lines.low, lines.high, shades)
+        panels[0].scatter(lines.measured, places, color=shades, zorder=3)
         panels[0].set(title="Measured here, with 95% intervals", ylim=(len(rows) - 0.5, -0.5))
         panels[0].set_yticks(places, labels)
         if quoted:
-            panels[1].scatter(lines.paper, places, color=colours, marker="D")
+            panels[1].scatter(lines.paper, places, color=shades, marker="D")
             panels[1].set(title="Quoted from the paper")
         for axes in panels:
             axes.set_xlabel(AXIS_LABELS.get(metric, metric))
     return figure
 
 
-def losses(curves: Mapping[str, np.ndarray], title: str = "") -> Plot:
+def losses(
+    curves: Mapping[str, np.ndarray], title: str = "", colours: Mapping[str, str] | None = None
+) -> Plot:
     """Training losses, smoothed over a twentieth of the run."""
     with plot(7, 3.2) as figure:
         axes = figure.subplots()
         for name, curve in curves.items():
             smooth = pd.Series(curve).rolling(max(len(curve) // 20, 1), min_periods=1).mean()
-            axes.plot(np.arange(1, len(curve) + 1), smooth, label=name, color=colour_of(name))
+            colour = colours[name] if colours else colour_of(name)
+            axes.plot(np.arange(1, len(curve) + 1), smooth, label=name, color=colour)
         axes.set(xlabel="step", ylabel="training loss", title=title)
         axes.legend()
     return figure
@@ -102,17 +108,21 @@ def _bars(axes: Axes, lines: pd.DataFrame) -> None:
         legend.remove()
 
 
-def effects(claims: pd.DataFrame) -> Plot:
-    """Each claim's paired effect and interval, beside the paper's, coloured by verdict."""
+def effects(claims: pd.DataFrame, parts: Mapping[str, pd.DataFrame] | None = None) -> Plot:
+    """Each claim's paired effect and interval, beside the paper's, coloured by verdict.
+
+    `parts` gives each panel's axis label and claims. By default they are DAFA's accuracy and time.
+    """
     timed = claims.source.str.endswith(", ms")
-    parts = {
+    parts = parts or {
         "effect, in points": claims[~timed & claims.paper_effect.notna()],
         "effect on the time for a frame, in ms (the paper's, on a GPU, is not drawn)": claims[
             timed
         ],
     }
-    with plot(10, 1.8 + 0.25 * len(claims)) as figure:
-        panels = figure.subplots(2, 1, height_ratios=[len(lines) + 1 for lines in parts.values()])
+    heights = [len(lines) + 1 for lines in parts.values()]
+    with plot(10, 1.8 + 0.25 * sum(heights)) as figure:
+        panels = figure.subplots(len(parts), height_ratios=heights, squeeze=False)[:, 0]
         for axes, (label, lines) in zip(panels, parts.items(), strict=True):
             places, colours = np.arange(len(lines)), list(lines.verdict.map(VERDICT_COLOURS))
             axes.axvline(0, color="black", linewidth=1)

@@ -6,16 +6,24 @@ from pathlib import Path
 
 from dafa.workbook.pages import write_pages
 from dafa.workbook.report import write_text
-from dafa.workbook.sections import Section, introduction, read_run, sections
+from dafa.workbook.sections import Part, Section, parts
 
 
 def assemble(folder: Path) -> None:
-    run, results = read_run(folder), list(sections(folder))
-    blocks = [f"# DAFA reproduced: the `{run['profile']}` profile", *map(_text, introduction(run))]
-    for section in results:
-        blocks += _markdown(section)
+    papers, blocks = list(parts(folder)), []
+    for part in papers:
+        blocks.append(f"# {part.title}")
+        blocks += [f"Also in this report: {_link(other)}." for other in papers if other is not part]
+        blocks += map(_text, part.introduction)
+        for section in part.sections:
+            blocks += _markdown(section)
     write_text(folder / "README.md", "\n\n".join(blocks) + "\n")
-    write_pages(folder, run, results)
+    write_pages(folder, papers)
+
+
+def _link(part: Part) -> str:
+    anchor = part.title.lower().replace(":", "").replace(" ", "-")  # as git hosts name a heading
+    return f"[{part.title}](#{anchor})"
 
 
 def _markdown(section: Section) -> list[str]:

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from dafa.errors import UserError
-from dafa.workbook.report import write_whole
-from dafa.workbook.sections import read_run
+from dafa.storage import write_whole
+from dafa.workbook.contents import DAFA
+from dafa.workbook.records import read_records
 
 TABLES = tuple(f"table_{number}" for number in range(1, 10))
 CELL = ["table", "row", "metric"]
@@ -43,8 +44,12 @@ def calibrate(reports: Sequence[Path]) -> pd.DataFrame:
         raise UserError(f"A tolerance needs at least {FEWEST_RUNS} reports, not {len(reports)}.")
     runs = pd.concat([read_cells(report) for report in reports], axis=1)
     for report in reports:
-        run = read_run(report)
-        if run["profile"] != "quick" or set(run["changed"]) - {"seed", "precision", "device"}:
+        run = read_records(report).get(DAFA)
+        if (
+            not run
+            or run["profile"] != "quick"
+            or set(run["changed"]) - {"seed", "precision", "device"}
+        ):
             raise UserError(f"{report} differs from quick in more than seed, precision and device.")
 
     # A few runs can agree on one cell by chance, so it gets at least the spread of its kind.

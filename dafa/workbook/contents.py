@@ -10,16 +10,30 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the notebooks inside the package; a checkout has them beside it.
 NOTEBOOKS = (_PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent) / "notebooks"
 
+DAFA, BAE_NET = "dafa", "bae_net"
+PAPERS = {DAFA: "DAFA", BAE_NET: "BAE-Net"}
+
 
 @dataclass(frozen=True)
 class Target:
     number: int
     name: str
-    tables: tuple[int, ...] = ()  # whose variants it needs
+    tables: tuple[int, ...] = ()  # of DAFA, whose variants it needs
+    paper: str = DAFA
+    saves: tuple[str, ...] = ()  # in its paper's folder, if not one result of its own name
 
     @property
     def notebook(self) -> Path:
         return NOTEBOOKS / f"{self.number}_{self.name}.ipynb"
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        """Each is a CSV file, a picture or both: its path in the report, without a suffix."""
+        return tuple(f"{self.paper}/{name}" for name in self.saves) or (self.name,)
+
+
+def _tracking(number: int, name: str, *saves: str) -> Target:
+    return Target(number, f"bae_{name}", paper=BAE_NET, saves=saves or (name,))
 
 
 # Table 5 and Fig. 5 come first, so that there is something to read within minutes.
@@ -33,12 +47,23 @@ TARGETS = (
     Target(42, "breakdown", (5,)),
     Target(43, "explanations"),
     Target(50, "claims", (2, 3, 4, 5, 6, 7, 8, 9)),
+    _tracking(70, "bands", "band_weights"),
+    _tracking(71, "figures", "figure_3", "figure_4"),
+    _tracking(72, "auc"),
+    _tracking(73, "ablations"),
+    _tracking(74, "breakdown", "attributes", "strips"),
+    _tracking(75, "claims"),
 )
 
 
 def choose_targets(only: Sequence[str] = ()) -> list[Target]:
+    """`only` names targets, or whole papers."""
     for name in only:
         check_choice(
-            "target", name, ["dafa", *(t.name for t in sorted(TARGETS, key=lambda t: t.number))]
+            "target", name, [*PAPERS, *(t.name for t in sorted(TARGETS, key=lambda t: t.number))]
         )
-    return [target for target in TARGETS if not only or "dafa" in only or target.name in only]
+    return [target for target in TARGETS if not only or {target.paper, target.name} & set(only)]
+
+
+def targets_of(paper: str, among: Sequence[Target] = TARGETS) -> list[Target]:
+    return [target for target in among if target.paper == paper]

@@ -1,10 +1,9 @@
 """index.html and a page for each executed notebook. None of them loads anything from elsewhere."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import nbformat
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,7 +13,7 @@ from pygments.formatters import HtmlFormatter
 
 from dafa.workbook.contents import TARGETS
 from dafa.workbook.report import data_address, flipbook_file, write_text
-from dafa.workbook.sections import Section, introduction
+from dafa.workbook.sections import Part
 
 TEMPLATES = Environment(
     loader=PackageLoader("dafa.workbook"),
@@ -25,7 +24,7 @@ TEMPLATES = Environment(
 )
 
 
-def write_pages(folder: Path, run: Mapping[str, Any], results: Sequence[Section]) -> None:
+def write_pages(folder: Path, parts: Sequence[Part]) -> None:
     titles = {}
     for target in sorted(TARGETS, key=lambda target: target.number):
         notebook = folder / "notebooks" / target.notebook.name
@@ -33,11 +32,10 @@ def write_pages(folder: Path, run: Mapping[str, Any], results: Sequence[Section]
             titles[f"notebooks/{notebook.stem}"] = _write_notebook_page(notebook)
         else:
             notebook.with_suffix(".html").unlink(missing_ok=True)  # an earlier run's
+    results = [section for part in parts for section in part.sections]
     books = {result.name: flipbook_file(folder, result.name) for result in results}
     page = TEMPLATES.get_template("index.html").render(
-        run=run,
-        introduction=introduction(dict(run)),
-        sections=results,
+        parts=parts,
         pictures={
             result.name: data_address((folder / result.picture).read_bytes(), "png")
             for result in results

@@ -2,29 +2,20 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
-from uuid import uuid4
 
 import pandas as pd
+
+from dafa.storage import write_whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Drawn = TypeVar("Drawn", bound="Figure")
+MEASURES = ("map", "time", "corloc", "auc")  # the other quoted metrics are counts
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
-def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    """A reader sees the old file or the new one, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid4().hex}{path.suffix}")
-    try:
-        write(draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -77,9 +68,7 @@ def widen(table: pd.DataFrame, titles: Mapping[str, str] | None = None) -> pd.Da
         row, title = str(line.row), (titles or {}).get(str(line.metric), str(line.metric))
         digits = 2 if line.metric == "time_ms" else 1 if pd.notna(line.seeds) else 0
         ours = _number(line.measured, digits)
-        paper = _number(
-            line.paper, 1 if str(line.metric).startswith(("map", "time", "corloc")) else 0
-        )
+        paper = _number(line.paper, 1 if str(line.metric).startswith(MEASURES) else 0)
         if pd.notna(line.low) and not (compact and str(line.metric).startswith("corloc_")):
             ours += f" ({_number(line.low, digits)} to {_number(line.high, digits)})"
         if compact:

@@ -1,7 +1,6 @@
 """What a report says, as plain sections that can be written out as Markdown or HTML."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,13 @@ from typing import Any
 import pandas as pd
 
 from dafa.experiments.paper import TITLES
-from dafa.workbook.contents import TARGETS
+from dafa.workbook import bae_net
+from dafa.workbook.contents import BAE_NET, DAFA, PAPERS, TARGETS
+from dafa.workbook.records import read_records
 from dafa.workbook.report import widen
 
 METRIC_TITLES = {"map": "mAP", "time_ms": "ms a frame", "corloc": "mean"}
+METRIC_TITLES |= {"auc": "AUC", "dp20": "DP@20", "auc_gain": "gain"}
 BEYOND = {
     "memory_size": "Accuracy against the size of the memory",
     "breakdown": "Accuracy by degradation and by motion speed",
@@ -59,11 +61,30 @@ class Section:
     notebook: str = ""
 
 
-def read_run(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / "run.json").read_bytes())
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One paper's share of a report."""
+
+    paper: str
+    title: str
+    introduction: tuple[str, ...]
+    sections: tuple[Section, ...]
 
 
-def introduction(run: dict[str, Any]) -> tuple[str, ...]:
+def parts(folder: Path) -> Iterator[Part]:
+    """One for each paper that has been run into the folder, described by its own run."""
+    introductions = {DAFA: _introduction, BAE_NET: bae_net.introduction}
+    titles = {DAFA: _titles(), BAE_NET: bae_net.TITLES}
+    for paper, run in read_records(folder).items():
+        yield Part(
+            paper,
+            f"{PAPERS[paper]} reproduced: the {run['profile']} profile",
+            (*introductions[paper](run), _provenance(run)),
+            tuple(_sections(folder, titles[paper])),
+        )
+
+
+def _introduction(run: Mapping[str, Any]) -> tuple[str, ...]:
     parameters = run["parameters"]
     if parameters["data"]:
         data = f"Measured numbers come from the data set {Path(parameters['data']).name}."
@@ -79,37 +100,45 @@ def introduction(run: dict[str, Any]) -> tuple[str, ...]:
         else "A seed retrains the head and redraws the frames that fill the memory; the detector "
         "is trained once and is not reseeded, so its variation is not covered."
     )
-    changed = ", ".join(f"{name} {Path(str(parameters[name])).name}" for name in run["changed"])
     return (
         f"{data} Paper numbers are quoted from Roh and Chung (2022), on ImageNet VID and "
         "YouTube-Objects. Compare the order of rows and the gaps between them, not the levels.",
         f"Intervals are 95%, over seeds and validation videos. {reseeded} Seeds: "
         f"{len(run['seeds']['tables'])}, and {len(run['seeds']['table_5'])} for Table 5. "
         "With one seed, an interval covers the videos alone.",
-        f"Run on {run['hardware']}." + (f" Changed parameters: {changed}." if changed else ""),
     )
 
 
-def sections(folder: Path) -> Iterator[Section]:
-    """One for each result in the folder, with the claims first."""
+def _provenance(run: Mapping[str, Any]) -> str:
+    parameters = run["parameters"]
+    changed = ", ".join(f"{name} {Path(str(parameters[name])).name}" for name in run["changed"])
+    return f"Run on {run['hardware']}." + (f" Changed parameters: {changed}." if changed else "")
+
+
+def _titles() -> dict[str, str]:
     titles = {"claims": "Claims"}
     titles |= {f"table_{n}": f"Table {n}. {title}" for n, title in TITLES.items()}
-    titles |= {f"figure_{n}": f"Fig. {n}. {title}" for n, title in FIGURES.items()} | BEYOND
-    notebooks = {target.name: f"notebooks/{target.notebook.name}" for target in TARGETS}
+    return titles | {f"figure_{n}": f"Fig. {n}. {title}" for n, title in FIGURES.items()} | BEYOND
+
+
+def _sections(folder: Path, titles: Mapping[str, str]) -> Iterator[Section]:
+    """One for each of these results that is in the folder."""
+    notebooks = {name: f"notebooks/{t.notebook.name}" for t in TARGETS for name in t.results}
+    notes = NOTES | bae_net.NOTES
     for name, title in titles.items():
         csv, picture, notebook = (
             file if (folder / file).exists() else ""
             for file in (f"{name}.csv", f"{name}.png", notebooks[name])
         )
-        text, table = [NOTES[name]] if name in NOTES else [], None
+        text, table = [notes[name]] if name in notes else [], None
         if csv:
             lines = pd.read_csv(folder / csv, dtype={"row": str})
-            text, table = _claims(lines) if name == "claims" else _table(name, lines, text)
+            text, table = _claims(lines, text) if "claim" in lines else _table(name, lines, text)
         if csv or picture:
-            yield Section(name, title, tuple(text), table, picture, csv, notebook)
+            yield Section(name.replace("/", "_"), title, tuple(text), table, picture, csv, notebook)
 
 
-def _claims(claims: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
+def _claims(claims: pd.DataFrame, notes: list[str]) -> tuple[list[str], pd.DataFrame]:
     tally = ", ".join(f"{count} {name}" for name, count in claims.verdict.value_counts().items())
     text = [
         f"{len(claims)} claims: {tally}.",
@@ -118,6 +147,7 @@ def _claims(claims: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
         "inconclusive. A claim of no real difference needs the interval within 1 point. With "
         "fewer than three seeds nothing is judged. No correction is made for testing many claims, "
         "so about one in twenty with no true effect will still get a verdict.",
+        *notes,
     ]
 
     def signed(column: str, digits: int = 2) -> pd.Series:
