@@ -320,6 +320,7 @@ def test_the_2023_layout(tmp_path):
         store(tmp_path / "training" / f"HSI-{camera}" / "car", mosaics)
     store(tmp_path / "training" / "HSI-VIS-FalseColor" / "car", cubes(3), name="{:04d}.jpg")
     store(tmp_path / "ranking" / "HSI-VIS" / "bus", mosaics, truth="init_rect.txt")
+    (tmp_path / "attributes.json").write_text('{"OCC": ["vis-bus"]}')
     splits = read_benchmark(tmp_path)
     bands = {
         name: {view: sequence.frames[0].shape[2] for view, sequence in views.items()}
@@ -331,7 +332,7 @@ def test_the_2023_layout(tmp_path):
         "rednir-car": {"spectral": 15},
     }
     hidden = splits["ranking"]["vis-bus"]["spectral"]
-    assert hidden.truth is None and hidden.first_box.tolist() == BOX
+    assert (hidden.truth, hidden.first_box.tolist(), hidden.attributes) == (None, BOX, ("OCC",))
 
 
 def test_the_real_mosaics_load_as_the_right_cubes(real_data):

@@ -1,7 +1,5 @@
 """Score anyone's result files against a benchmark's boxes. It needs no frames and no PyTorch."""
 
-import json
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from dafa.data.files import load_text, names_in, refuse_repeats, some_of
+from dafa.data.files import names_in, refuse_repeats, some_of
 from dafa.errors import UserError
 from dafa.tracking.box_files import read_boxes
 from dafa.tracking.frame_files import notice
-from dafa.tracking.hot import view_folders
+from dafa.tracking.hot import listed_attributes, read_attributes, view_folders
 from dafa.tracking.metrics import Curves, has_box, score
 from dafa.tracking.reading import (
     ATTRIBUTES_NAME,
@@ -42,9 +40,8 @@ class Truth:
         boxes = {name: read_boxes(file) for name, file in files.items()}
         if empty := [files[name] for name in boxes if not has_box(boxes[name]).any()]:
             raise UserError(f"There is no box to score against in {some_of(empty)}.")
-        beside = (folder / "attributes.json" for folder in (path, path.resolve().parent))
-        if listing := attributes or next((file for file in beside if file.is_file()), None):
-            return cls(boxes, _read_attributes(Path(listing)))
+        if listed := read_attributes(Path(attributes)) if attributes else listed_attributes(path):
+            return cls(boxes, listed)
         own = {name: read_words(file.with_name(ATTRIBUTES_NAME)) for name, file in files.items()}
         return cls(boxes, own)
 
@@ -67,7 +64,7 @@ class Truth:
     def _result_files(self, path: Path, partial: bool) -> dict[str, Path]:
         if path.is_file() and len(self.boxes) == 1:
             return dict.fromkeys(self.boxes, path)
-        files = {path.stem: path} if path.is_file() else _by_stem(path)
+        files = {path.stem: path} if path.is_file() else files_by_stem(path)
         if not files.keys() & self.boxes.keys():
             raise UserError(
                 f"{path} has no result for any of the truth's sequences. Results are named "
@@ -97,7 +94,7 @@ def _existing(path: str | Path) -> Path:
     return path
 
 
-def _by_stem(folder: Path) -> dict[str, Path]:
+def files_by_stem(folder: Path) -> dict[str, Path]:
     return {Path(name).stem: folder / name for name in names_in(folder, (".txt", ".csv"))}
 
 
@@ -111,20 +108,6 @@ def _truth_files(path: Path) -> dict[str, Path]:
         files = [file for file in find_box_files(home) if file.name.lower() != FIRST_BOX_NAME]
         found += [(f"{name}-{n}" if len(files) > 1 else name, f) for n, f in enumerate(files, 1)]
     refuse_repeats(path, "sequences' names (give one split)", (name for name, _ in found))
-    if not (truths := dict(found) or _by_stem(path)):
+    if not (truths := dict(found) or files_by_stem(path)):
         raise UserError(f"{path} has neither <sequence>.txt nor <sequence>/groundtruth_rect.txt.")
     return truths
-
-
-def _read_attributes(path: Path) -> dict[str, tuple[str, ...]]:
-    """{"OCC": ["ball", ...]}, where a list may also be under a key "sequences"."""
-    attributes: dict[str, tuple[str, ...]] = defaultdict(tuple)
-    text = load_text(path)
-    try:
-        for attribute, entry in json.loads(text).items():
-            for name in entry if isinstance(entry, list) else entry["sequences"]:
-                attributes[name] += (attribute,)
-    except (ValueError, AttributeError, KeyError, TypeError) as error:
-        example = '{"OCC": ["ball", "bus"]}'
-        raise UserError(f"{path} must be JSON that lists sequences, as in {example}.") from error
-    return dict(attributes)

@@ -4,13 +4,16 @@
 2023 and 2024: <split>/HSI-{VIS, NIR, RedNIR}[-FalseColor]/<sequence>/0001.png
 """
 
+import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PIL import Image
 
+from dafa.data.files import load_text
 from dafa.errors import UserError
 from dafa.progress import progress
 from dafa.tracking.box_files import write_boxes
@@ -59,13 +62,15 @@ def read_benchmark(folder: str | Path) -> dict[str, dict[str, Views]]:
             "nor HSI-VIS/<sequence>. See docs/tracking.md."
         )
     spectral = {(one.split, one.name) for one in found if one.view == "spectral"}
+    listed = listed_attributes(Path(folder))
     splits: dict[str, dict[str, Views]] = {}
     for one in progress(found, "Reading", unit="sequence"):
         if (one.split, one.name) in spectral:
             mosaic = None if one.view == "spectral" else "none"
             sequence = read_sequence(one.folder, mosaic=mosaic, survey=False)
             views = splits.setdefault(one.split, {}).setdefault(one.name, {})
-            views[one.view] = replace(sequence, name=one.name)
+            attributes = listed.get(one.name, sequence.attributes)
+            views[one.view] = replace(sequence, name=one.name, attributes=attributes)
     return splits
 
 
@@ -85,6 +90,26 @@ def view_folders(root: Path, inside: tuple[str, ...] = ()) -> Iterator[ViewFolde
     elif len(inside) < DEEPEST:
         for child in children:
             yield from view_folders(root, (*inside, child.name))
+
+
+def listed_attributes(folder: Path) -> dict[str, tuple[str, ...]]:
+    """By sequence, from any attributes.json in the folder or beside it."""
+    files = (place / "attributes.json" for place in (folder, folder.resolve().parent))
+    return next((read_attributes(file) for file in files if file.is_file()), {})
+
+
+def read_attributes(path: Path) -> dict[str, tuple[str, ...]]:
+    """{"OCC": ["ball", ...]}, where a list may also be under a key "sequences"."""
+    attributes: dict[str, tuple[str, ...]] = defaultdict(tuple)
+    text = load_text(path)
+    try:
+        for attribute, entry in json.loads(text).items():
+            for name in entry if isinstance(entry, list) else entry["sequences"]:
+                attributes[name] += (attribute,)
+    except (ValueError, AttributeError, KeyError, TypeError) as error:
+        example = '{"OCC": ["ball", "bus"]}'
+        raise UserError(f"{path} must be JSON that lists sequences, as in {example}.") from error
+    return dict(attributes)
 
 
 def write_sequence(folder: str | Path, views: Mapping[str, Sequence]) -> None:
