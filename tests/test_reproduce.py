@@ -47,7 +47,7 @@ def test_the_report_has_figures_claims_and_a_record_of_the_run(smoke_report):
     assert claims.measured_effect[0] == pytest.approx(table["b"] - table["a"], abs=0.011)
 
     run = json.loads((smoke_report / "run.json").read_text())
-    assert run["seconds"].keys() == {target.name for target in TARGETS}
+    assert [*run["seconds"], *run["bae_net"]["seconds"]] == [target.name for target in TARGETS]
     readme = (smoke_report / "README.md").read_text()
     assert readme.index("## Claims") < readme.index("## Table 1") < readme.index("figure_5.png")
 
@@ -112,6 +112,13 @@ def test_real_clips_give_table_5_and_figure_5(real_data, tmp_path):
         (["--data", "clips"], "train.json"),
         (["--data", ""], "--data is empty"),
         (["--profile", "paper"], "--data"),
+        (["--only", "bae_net", "--data", "clips"], "need a HOT folder"),
+        (["-p", "results", "clips"], "<tracker>/<sequence>.txt"),
+        (["-p", "camera", "NIR"], "needs data"),
+        (["-p", "test_sequences", "0"], "only with data"),
+        (["-p", "sequence_length", "1"], "2 or more"),
+        (["-p", "sequence_height", "8"], "pixels a side"),
+        (["-p", "tracker_size", "huge"], "tiny, small, full"),
         (["--out", "."], "README.md that is not a report's"),
         (["--out", "empty.py"], "takes a folder"),
     ],
@@ -153,7 +160,9 @@ def test_the_baseline_passes_its_own_runs_and_names_the_cells_that_moved(
     def report(name, shift):
         folder = tmp_path / name
         folder.mkdir()
-        (folder / "run.json").write_text(json.dumps({"profile": "quick", "changed": ["seed"]}))
+        run = {"profile": "quick", "changed": ["seed"], "seconds": {}}
+        (folder / "run.json").write_text(json.dumps(run | {"bae_net": run}))
+        shutil.copytree(smoke_report / "bae_net", folder / "bae_net")
         for table in baseline.TABLES:
             lines = pd.read_csv(smoke_report / f"{table}.csv")
             lines.loc[lines.metric == "map", "measured"] += lines.row.map(shift)

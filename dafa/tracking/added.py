@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dafa.data.files import names_in, refuse_missing
+from dafa.data.files import names_in, refuse_missing, refuse_repeats
 from dafa.errors import UserError
 from dafa.tracking.cases import COLOUR, FALSE_COLOUR, SPECTRAL, Case
 from dafa.tracking.reading import read_boxes, subfolders
@@ -30,7 +30,9 @@ def read_added(folder: Path, cases: Sequence[Case]) -> tuple[Added, ...]:
     """One for each subfolder. A name that ends in "colour" or "false colour" says what it saw."""
     if not folder.is_dir() or not (trackers := subfolders(folder)):
         raise UserError(f"{folder} holds no tracker's folder. {LAYOUT}")
-    return tuple(_read(tracker, cases) for tracker in trackers)
+    added = tuple(_read(tracker, cases) for tracker in trackers)
+    refuse_repeats(folder, "trackers' names", (tracker.name for tracker in added))
+    return added
 
 
 def _read(folder: Path, cases: Sequence[Case]) -> Added:

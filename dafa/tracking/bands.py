@@ -36,11 +36,16 @@ def lead_over_noise(study: TrackingStudy, variant: Variant) -> Estimate | None:
 
 
 def redundancy(study: TrackingStudy, variant: Variant) -> Estimate:
-    """The mean size of the correlation between two bands of a group, in percent, on frame 0."""
+    """The mean size of the correlation between two bands of a group, in percent, on frame 0.
+
+    Pairs with a noise band are left out, or noise would count as variety.
+    """
     alike = [_correlations(case.views[SPECTRAL].frames[0]) for case in study.test]
 
     def within(correlations: np.ndarray, groups: np.ndarray) -> float:
-        return correlations[groups, np.roll(groups, 1, axis=1)].mean()
+        pairs = np.stack([groups, np.roll(groups, 1, axis=1)]).reshape(2, -1)
+        informative = ~np.isin(pairs, study.test[0].noise_bands).any(0)
+        return correlations[*pairs[:, informative]].mean()
 
     runs = [zip(alike, study.tracks(variant, seed), strict=True) for seed in study.seeds]
     return study.estimate(100 * np.array([[within(c, t.groups[0]) for c, t in r] for r in runs]))

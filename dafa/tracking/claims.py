@@ -9,7 +9,7 @@ from dafa.experiments.verdicts import Line, claim_line, claims_table
 from dafa.metrics.intervals import Estimate
 from dafa.tracking import bands, variants
 from dafa.tracking.slides import DEEP_COLOUR_TRACKERS, HYPERSPECTRAL_TRACKERS, QUOTED_AUC
-from dafa.tracking.study import TrackingStudy
+from dafa.tracking.study import Entry, TrackingStudy
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,12 @@ QUOTED_CLAIMS = (
 
 def judge(study: TrackingStudy) -> pd.DataFrame:
     """Every claim's line of `bae_net/claims.csv`."""
-    entries = (variants.BAE_NET, *variants.BASELINES, *variants.ABLATIONS, *study.added)
+    entries: tuple[Entry, ...] = (
+        variants.BAE_NET,
+        *variants.BASELINES,
+        *variants.ABLATIONS,
+        *study.added,
+    )
     rows = {entry.name: entry for entry in entries if study.can_run(entry)}
 
     def line(claim: Claim) -> Line:

@@ -162,9 +162,9 @@ class TrackingStudy:
         settings = self.settings(entry)
         parts = ["ResNet-18", f"{self.profile.tracker_size} tracker"]
         if entry.tracker == "bae-net":
-            groups = f"{max(self.bands // 3, 1)} {settings.grouping} groups"
+            parts.append(f"{max(self.bands // 3, 1)} {settings.grouping} groups")
             one = settings.ensemble == "one"
-            parts.append(f"first of {groups}" if one else f"{settings.ensemble} of {groups}")
+            parts.append("only the first used" if one else f"{settings.ensemble} ensemble")
             if settings.grouping == "learned":
                 how = "trained offline" if self._is_trained(entry) else "fitted on the first frame"
                 parts.append(f"{settings.attention_form} {how}")

@@ -28,7 +28,7 @@ NOTES = {
     "bae_net/ablations": "Each row changes one thing in BAE-Net; the slides report no ablation. A "
     "gain is the row's AUC less BAE-Net's, paired over seeds and sequences.",
     "bae_net/attributes": "A sequence has several attributes, and the number after each counts its "
-    "sequences. With so few, a score here describes these sequences and little else.",
+    "sequences. Intervals are in the CSV file; with few sequences they are wide.",
     "bae_net/band_weights": "Each band's share of the attention around the target, over the frames "
     "of the test sequences. Only the order is used: it decides the groups of three.",
     "bae_net/strips": "Chosen by rule, with the first seed: the sequences where BAE-Net gains "
@@ -47,7 +47,7 @@ def introduction(run: Mapping[str, Any]) -> tuple[str, ...]:
         data = (
             "Measured numbers come from simulated 16-band sequences. The simulator adds noisy "
             "bands, and distractors that share the target's colour but not its spectrum, which "
-            "favours a spectral tracker by design. A verdict here is none on the HOT benchmark."
+            "favours a spectral tracker by design. A verdict here is no verdict on HOT."
         )
     return (
         f"{data} Paper numbers are quoted from the slides of Li et al. (ICIP 2020), on HOT 2020, "

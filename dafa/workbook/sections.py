@@ -167,6 +167,8 @@ def _table(name: str, lines: pd.DataFrame, text: list[str]) -> tuple[list[str], 
         text = [*text, *_below_single_frame(lines[lines.metric == "map"])]
     hidden = {"table_2": ("local", "global"), "breakdown": ("class/",)}.get(name, ())
     lines = lines[~lines.metric.str.startswith(hidden)]
+    if name == "bae_net/attributes":
+        lines = lines.assign(low=None)  # too wide with its intervals, which the CSV file has
     titles = {m: m.removeprefix("corloc_").replace("_", " ") for m in lines.metric} | METRIC_TITLES
     if data := lines.data.dropna().unique().tolist():
         text = [*text, f"Data: {', '.join(data)}."]

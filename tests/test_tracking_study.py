@@ -1,0 +1,183 @@
+"""BAE-Net's study: its cache, its scores, HOT folders and added result files."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from torchvision.ops import box_convert, box_iou
+
+from dafa.errors import UserError
+from dafa.experiments.cache import Cache
+from dafa.tracking import bands, claims, results, variants
+from dafa.tracking.reading import write_boxes
+from dafa.tracking.study import TrackingStudy
+from dafa.tracking.variants import BAE_NET, KCF_COLOUR, SEQUENTIAL, VITAL_COLOUR
+
+ROWS = [BAE_NET, SEQUENTIAL, VITAL_COLOUR, KCF_COLOUR]
+
+
+@pytest.fixture(scope="module")
+def study():
+    return TrackingStudy("smoke")
+
+
+@pytest.fixture(scope="module")
+def hot(study, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hot")
+    study.cases.export(folder)
+    return folder
+
+
+def on(folder, **settings):
+    return TrackingStudy("smoke", {"data": folder} | settings)
+
+
+def save_results(study, folder, shift=0):
+    for case in study.test:
+        folder.mkdir(exist_ok=True)
+        np.savetxt(folder / f"{case.name}.txt", case.views["spectral"].truth + shift)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"attention_steps": 7}, ROWS[:1]),
+        ({"train_sequences": 1}, ROWS[:1]),
+        ({"seed": 1}, ROWS[:3]),
+        ({"tracker_size": "small"}, ROWS[:3]),
+        ({"precision": "fp16"}, ROWS[:3]),
+        ({"weights": "random"}, ROWS[:3]),
+        ({"test_sequences": 1, "seeds": 3, "head_steps": 5, "backbone": "resnet50"}, []),
+    ],
+)
+def test_a_parameter_changes_the_tracks_that_depend_on_it_and_only_those(study, settings, expected):
+    other = TrackingStudy("smoke", settings)
+    changed = [row for row in ROWS if study.key(row, 0) != other.key(row, other.profile.seed)]
+    assert changed == expected
+    assert other.test[0].keys == study.test[0].keys
+
+
+def test_no_two_sequences_or_rows_share_a_key(study):
+    others = [{"split": "dev"}, {"sequence_length": 9}, {"sequence_width": 100}]
+    cases = [*study.train, *study.test, *(TrackingStudy("smoke", s).test[0] for s in others)]
+    assert len({key for case in cases for key in case.keys.values()}) == 3 * len(cases)
+    rows = [BAE_NET, *variants.ABLATIONS, *variants.ON_COLOUR]
+    assert len({study.key(row, 0) for row in rows}) == len(rows)
+
+
+def test_tracks_are_reused_and_a_tracker_with_no_seeds_runs_once(tmp_path):
+    cache, settings = Cache(tmp_path), {"seeds": 2, "test_sequences": 1}
+
+    def run():
+        study = TrackingStudy("smoke", settings, cache)
+        tracks = [study.track(row, 0, seed) for row in (BAE_NET, KCF_COLOUR) for seed in (0, 1)]
+        return tracks, {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.safetensors")}
+
+    (first, stored), (again, after) = run(), run()
+    assert [len(cache.files(link)) for link in ("attention", "tracks")] == [2, 3]
+    assert after == stored and np.array_equal(first[0].boxes, again[0].boxes)
+    assert not np.array_equal(first[0].boxes, first[1].boxes)
+    cache.clear()
+    assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_a_score_is_the_mean_success_of_the_tracks_by_torchvisions_overlap(study):
+    aucs = []
+    for case, run in zip(study.test, study.tracks(VITAL_COLOUR), strict=True):
+        both = (case.views["colour"].truth, run.boxes)
+        ious = box_iou(*(box_convert(torch.tensor(b), "xywh", "xyxy") for b in both)).diag()
+        aucs.append(100 * np.mean(ious.numpy()[:, None] >= np.arange(1, 51) / 50 - 1e-9))
+    assert study.score(VITAL_COLOUR).mean == pytest.approx(np.mean(aucs))
+    for attribute in study.attributes:
+        own = [auc for auc, c in zip(aucs, study.test, strict=True) if attribute in c.attributes]
+        score = study.score(VITAL_COLOUR, attribute=attribute)
+        assert score.mean == pytest.approx(np.mean(own))
+        assert np.isnan(score.interval).all() == (len(own) < 3)
+
+
+def test_redundancy_is_the_correlation_of_a_groups_informative_bands(study):
+    expected = []
+    for case in study.test:
+        pixels = case.views["spectral"].frames[0].reshape(-1, 16).T
+        pairs = [(a, b) for b in range(15) for a in range(b) if a // 3 == b // 3]
+        pairs = [pair for pair in pairs if not set(pair) & set(case.noise_bands)]
+        expected.append(np.mean([abs(np.corrcoef(pixels[a], pixels[b])[0, 1]) for a, b in pairs]))
+    assert bands.redundancy(study, SEQUENTIAL).mean == pytest.approx(100 * np.mean(expected))
+
+
+def test_exported_sequences_are_read_back_as_the_simulated_ones(study, hot):
+    read = on(hot)
+    assert read.attributes == study.attributes and "3 of 3 VIS sequences" in read.cases.title
+    for ours, theirs in zip(study.train + study.test, read.train + read.test, strict=True):
+        for view, sequence in ours.views.items():
+            assert np.array_equal(list(sequence.frames), list(theirs.views[view].frames))
+            assert np.allclose(sequence.truth, theirs.views[view].truth, atol=1e-4)
+    assert "trained offline" in read.describe(BAE_NET) and read.score(BAE_NET).mean > 20
+
+
+def test_the_later_layout_has_cameras_and_no_colour(study, hot, tmp_path):
+    for split, named in (("train", "training"), ("test", "validation")):
+        for sequence in (hot / split).iterdir():
+            shutil.copytree(sequence / "HSI", tmp_path / named / "HSI-VIS" / sequence.name)
+    shutil.copytree(sequence / "HSI", tmp_path / named / "HSI-RedNIR" / sequence.name)
+    (tmp_path / named / "HSI-RedNIR" / sequence.name / "wavelengths.txt").unlink()
+    visible, red = on(tmp_path), on(tmp_path, camera="RedNIR")
+    assert (len(visible.train), len(visible.test), visible.bands) == (2, 3, 16)
+    assert (len(red.train), len(red.test), red.bands) == (0, 1, 15)
+    assert "fitted on the first frame" in red.describe(BAE_NET)
+
+    table = claims.judge(red).set_index("claim").measured_effect
+    assert np.isfinite(table["BAE-Net beats VITAL on false colour"])
+    assert np.isnan(table["BAE-Net beats VITAL on colour"])
+    assert np.isnan(table["Ranking suppresses uninformative bands"])
+    with pytest.raises(UserError, match="no sequence of the NIR camera"):
+        on(tmp_path, camera="NIR")
+
+
+def test_a_folder_is_keyed_by_its_boxes_and_not_by_its_place(hot, tmp_path):
+    copy = shutil.copytree(hot, tmp_path / "copy")
+    before = on(hot).test[0].keys
+    assert on(copy).test[0].keys == before != on(copy, sequence_length=3).test[0].keys
+    write_boxes(copy / "test" / "test_000" / "RGB" / "groundtruth_rect.txt", np.full((4, 4), 9))
+    assert [view for view, key in on(copy).test[0].keys.items() if key != before[view]] == [
+        "colour"
+    ]
+
+
+def test_added_results_fill_a_quoted_row_and_get_a_verdict(tmp_path, study, monkeypatch):
+    save_results(study, tmp_path / "ECO_false-color")
+    save_results(study, tmp_path / "MHT", shift=500)
+    save_results(study, tmp_path / "BAE-Net", shift=500)
+    judged = TrackingStudy("smoke", {"results": tmp_path, "seeds": 3})
+    table = results.tabulate(judged, results.measure(judged, judged.added), quoted=True)
+    auc = table[table.metric == "auc"].set_index("row")
+    assert auc.loc["ECO false colour", ["paper", "measured", "seeds"]].tolist() == [58.7, 100, 1]
+    assert auc.measured["MHT"] == auc.measured["BAE-Net (added)"] == 0
+
+    # Only the rows of these claims are tracked three times over.
+    for rows in ("BASELINES", "ABLATIONS"):
+        monkeypatch.setattr(variants, rows, ())
+    monkeypatch.setattr(claims, "_colour_gain", lambda _: None)
+    verdicts = claims.judge(judged).set_index("claim").verdict
+    rivals = [verdicts[f"BAE-Net beats {rival}"] for rival in ("ECO", "MHT", "TRACA")]
+    assert rivals == ["contradicted", "reproduced", "not judged"]
+
+
+def test_results_for_a_whole_sequence_are_cut_with_it_and_others_refused(hot, tmp_path):
+    save_results(on(hot), tmp_path / "mine")
+    cut = on(hot, results=tmp_path, sequence_length=2)
+    assert cut.score(cut.added[0]).mean == 100
+    write_boxes(tmp_path / "mine" / "test_001.txt", np.ones((3, 4)))
+    with pytest.raises(UserError, match="has 3 boxes, but test_001 has 4 frames"):
+        _ = on(hot, results=tmp_path).added
+    (tmp_path / "mine" / "test_001.txt").unlink()
+    with pytest.raises(UserError, match=r"lacks: test_001\.txt"):
+        _ = on(hot, results=tmp_path).added
+
+
+def test_every_claim_is_about_rows_that_exist_and_points_as_the_slides_do():
+    ours = {row.name for row in (BAE_NET, *variants.BASELINES, *variants.ABLATIONS)}
+    assert all({claim.first, claim.second} <= ours for claim in claims.CLAIMS)
+    gaps = [claim.paper_effect for claim in claims.QUOTED_CLAIMS[:6]]
+    assert gaps == [4.8, 2.9, 9.7, 15.2, 4.7, 9.9]
