@@ -4,13 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
-from dafa.bench import running, startup
+from dafa.bench import evaluator, readers, running, startup
 from dafa.bench.registry import BENCHMARKS
 from dafa.bench.results import Figure, Growth, Ratio, Skipped, as_row
 from dafa.bench.setup import Seconds, Setup
 from dafa.bench.tables import markdown
 from dafa.cli.main import main
+from dafa.data.generator import generate
 from dafa.hardware import Hardware
 
 
@@ -58,13 +60,39 @@ def test_growth_tells_linear_from_quadratic(tmp_path, power, met):
         (Ratio("w", 1.2, "b", 1, at_most=1.1), "1.20x the time | at most 1.1: MISSED"),
         (Ratio("w", 1.05, "b", 1, at_most=1.1), "1.05x the time | at most 1.1: met"),
         (Figure("w", 1234.5, "frames a second"), "| 1,234 frames a second |"),
-        (Growth("w", "1 thing", 0.02, 2), "20.0 ms | 2.00 s | 100x |"),
+        (Figure("w", 0, "faults", at_most=0), "| 0 faults | at most 0: met"),
+        (Figure("w", 1, "faults", at_most=0), "| 1 faults | at most 0: MISSED"),
+        (Growth("w", "1 thing", 0.02, 2.0), "20.0 ms | 2.00 s | 100x |"),
         (Skipped("w", "no a|b"), r"| no a\|b |"),
     ],
 )
 def test_a_result_is_shown_with_its_verdict(result, shown):
     run = {"hardware": "", "versions": {}, "tiny": False, "results": [as_row("name", result)]}
     assert shown in markdown(run)
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_the_evaluator_gives_the_peers_scores(real, request):
+    data = request.getfixturevalue("real_data") if real else None
+    rows = running.bench(["evaluator"], data=data, tiny=True)["results"]
+    assert ("ImageNet VID" if real else "generated") in rows[0]["note"]
+    (gap,) = (row["value"] for row in rows if row["unit"] == "points")
+    assert gap < 1e-6
+
+
+def test_without_the_peer_the_evaluator_is_still_timed(monkeypatch):
+    monkeypatch.setattr(evaluator, "find_spec", lambda name: None)
+    kinds = [row["kind"] for row in running.bench(["evaluator"], tiny=True)["results"]]
+    assert kinds == ["skipped", "figure", "figure", "figure", "growth"]
+
+
+@pytest.mark.parametrize("name", readers.FORMATS)
+def test_each_reader_is_timed_on_files_that_hold_every_box(name, tmp_path):
+    write, read, _ = readers.FORMATS[name]
+    data = generate("bench", readers.VIDEOS, 3)
+    found = read(write(tmp_path, data))
+    assert len(found.videos) == len(data.videos) and len(found.labelled) == len(data.labelled)
+    assert_allclose(np.sort(found.truth.boxes, 0), np.sort(data.truth.boxes, 0), atol=0.51)
 
 
 def test_a_missing_library_skips_its_benchmark(monkeypatch):
@@ -78,6 +106,7 @@ def test_a_missing_library_skips_its_benchmark(monkeypatch):
     [
         (["--only", "startup", "modle"], "Unknown benchmark 'modle'"),
         (["--device", "gpu"], "Unknown device"),
+        (["--precision", "int4"], "Unknown precision"),
         (["--data", str(Path(__file__))], "is not a folder"),
     ],
 )

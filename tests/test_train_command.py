@@ -1,12 +1,14 @@
 """`dafa train`, from labels on disk to a model that `dafa detect` runs."""
 
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from dafa.cli.main import main
+from dafa.data import read
 from dafa.data.example_labels import write_example
 from dafa.data.predictions import read_predictions
 from dafa.data.read import read_splits
@@ -63,6 +65,16 @@ def test_it_trains_a_model_that_detects_as_it_was_scored(labels, tmp_path, capsy
     detected = read_predictions(found, study.val).found
     scored = study.detections(DAFA_G)
     assert detected.scores.max() == pytest.approx(scored.scores[scored.videos == 0].max(), rel=0.2)
+
+
+def test_the_labels_are_parsed_once_and_afresh_by_the_next_run(copy, tmp_path, monkeypatch):
+    parsed = Mock(wraps=read.read_labels)
+    monkeypatch.setattr(read, "read_labels", parsed)
+    monkeypatch.setattr(own_data, "scored_labels", Mock(side_effect=KeyboardInterrupt))
+    assert train(copy, tmp_path / "pets.safetensors") == 130
+    assert parsed.call_count == 1
+    (copy / "classes.txt").write_text("a\nb\nc\n")
+    assert read_splits(copy).train.classes == ("a", "b", "c")
 
 
 def test_a_class_that_was_never_trained_on_is_left_out_of_the_scores(copy):

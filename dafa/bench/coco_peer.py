@@ -4,6 +4,7 @@ It is given the least to do: one IoU threshold, one range of sizes and one cap o
 """
 
 import json
+import logging
 import sys
 from time import perf_counter
 
@@ -11,6 +12,7 @@ from faster_coco_eval import COCO, COCOeval_faster
 
 
 def main(truth_file: str, results_file: str) -> None:
+    logging.disable(logging.WARNING)  # that it has no ranges of sizes to score apart
     truth = COCO(truth_file)
     results = truth.loadRes(results_file)
     start = perf_counter()

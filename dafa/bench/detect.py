@@ -21,7 +21,8 @@ from dafa.footage.detr import FILES, INPUT_SIZE, DetrProposer
 from dafa.footage.outputs import write_detections
 from dafa.training.loop import seeded
 
-DEFAULT, LIVE, BARE, FULL = "`dafa detect`", "`dafa detect --live`", "the bare detector", "fp32"
+DEFAULT, LIVE, BARE = "`dafa detect`", "`dafa detect --live`", "the bare detector"
+REAL_CLIP = "video/clips/davis_blackswan.mp4"
 
 
 def run(setup: Setup) -> Iterator[Result]:
@@ -29,26 +30,22 @@ def run(setup: Setup) -> Iterator[Result]:
         stream = detect(path, detector, live=live)
         write_detections(setup.folder / "out.csv", stream, stream.video, stream.classes)
 
-    length, size = setup.size((12, CLIP_SIZE), (2, (64, 48)))
-    clip = write_clip(setup.folder, length, size).file
+    length, size = setup.size((30, CLIP_SIZE), (2, (64, 48)))
+    real = setup.real(REAL_CLIP)
+    original = open_footage(real) if real else None
+    clip = write_clip(setup.folder, length, size, original).file
     video, (proposer, weights) = open_footage(clip), _load_detr(setup)
     jobs: dict[str, Job] = {
         BARE: lambda: exhaust(proposer.stream(video, range(length))),
         DEFAULT: partial(to_csv, clip, PretrainedDetector(proposer)),
         LIVE: partial(to_csv, clip, PretrainedDetector(proposer), live=True),
     }
-    rates = {DEFAULT: f"{DEFAULT}, {setup.hardware.precision}"}
-    if setup.hardware.precision != FULL:
-        full = replace(proposer, hardware=replace(setup.hardware, precision=FULL))
-        jobs[FULL] = partial(to_csv, clip, PretrainedDetector(full))
-        rates[FULL] = f"{DEFAULT}, {FULL}"
     exhaust(proposer.stream(video, [0]))  # a whole turn is long, and one frame warms it up
     seconds = setup.time(jobs, 3, warm_up=False)
-    note = f"{weights}; {length} generated frames of {size[0]} x {size[1]}"
+    note = f"{weights}; {length} frames of {size[0]} x {size[1]}, {'real' if real else 'generated'}"
     for work in (DEFAULT, LIVE):
-        yield Ratio(work, seconds[work], BARE, seconds[BARE], at_most=1.25, note=note)
-    for job, work in rates.items():
-        yield Figure(work, length / seconds[job], "frames a second", note=note)
+        yield Ratio(work, seconds[work], BARE, seconds[BARE], at_most=1.1, note=note)
+    yield Figure(DEFAULT, length / seconds[DEFAULT], "frames a second", note=note)
 
     own, frames = TrainedDetector(trained_model(untrained_study(setup))), setup.size(30, 1)
     clips = {n: write_clip(setup.folder, frames * n, (WIDTH, HEIGHT)).file for n in (1, SCALE)}
@@ -70,9 +67,12 @@ def _load_detr(setup: Setup) -> tuple[DetrProposer, str]:
     from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
     depths, layers = setup.size(([3, 4, 6, 3], 6), ([1, 1, 1, 1], 1))
-    backbone = ResNetConfig(depths=depths, out_features=["stage4"])
+    backbone = ResNetConfig.from_dict({"depths": depths, "out_features": ["stage4"]})
     shape = DetrConfig(
-        backbone_config=backbone, encoder_layers=layers, decoder_layers=layers, num_labels=80
+        backbone_config=backbone,
+        encoder_layers=layers,
+        decoder_layers=layers,
+        id2label={label: f"class {label}" for label in range(80)},
     )
     with seeded(0):
         DetrForObjectDetection(shape).save_pretrained(setup.folder / "detr")

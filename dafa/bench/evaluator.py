@@ -79,7 +79,9 @@ def _beside_peer(
     yield Ratio(SCORING, seconds[SCORING], peer, scoring, at_least=10, note=note)
     for work in (FROM_JSON, FROM_CSV):
         more = "ours also gives the motion splits"
-        yield Ratio(work, seconds[work], "its whole run", seconds[PEER], at_least=2, note=more)
+        yield Ratio(
+            work, seconds[work], f"{PEER}'s whole run", seconds[PEER], at_least=2, note=more
+        )
     gap = np.abs(_coco_ap50(truth, results) - answers[0]["ap"]).max()
     yield Figure(
         f"Largest difference from {PEER} in a class's AP",

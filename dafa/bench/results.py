@@ -19,7 +19,8 @@ class _Judged:
         """Whether the value meets the target, or None if there is no target."""
         if self.at_least is None and self.at_most is None:
             return None
-        low, high = self.at_least or -inf, self.at_most or inf
+        low = -inf if self.at_least is None else self.at_least
+        high = inf if self.at_most is None else self.at_most
         return bool(low <= value <= high)
 
 

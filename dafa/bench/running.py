@@ -18,21 +18,26 @@ from dafa.bench.registry import BENCHMARKS
 from dafa.bench.results import Result, Skipped, as_row
 from dafa.bench.setup import Setup
 from dafa.errors import UserError, check_choice
-from dafa.hardware import Hardware
+from dafa.hardware import DTYPES, Hardware
 
 FORMAT_VERSION = 1
 LIBRARIES = ("numpy", "pandas", "torch", "torchvision")
 
 
 def bench(
-    only: Sequence[str] = (), device: str = "auto", data: Path | None = None, tiny: bool = False
+    only: Sequence[str] = (),
+    device: str = "auto",
+    data: Path | None = None,
+    tiny: bool = False,
+    precision: str = "auto",
 ) -> dict[str, Any]:
     """What `dafa bench --json` prints."""
     for name in only:
         check_choice("benchmark", name, BENCHMARKS)
     if data and not data.is_dir():
         raise UserError(f"{data} is not a folder. docs/speed.md says what --data may hold.")
-    hardware = Hardware.choose(device)
+    check_choice("precision", precision, ["auto", *DTYPES])
+    hardware = Hardware.choose(device, precision)
     rows, seconds = [], {}
     for name in dict.fromkeys(only or BENCHMARKS):
         print(f"Timing {name}: {BENCHMARKS[name]}", file=sys.stderr)

@@ -20,8 +20,8 @@ def markdown(run: dict[str, Any]) -> str:
 
 
 def number(value: float) -> str:
-    """Three significant digits, never with an exponent."""
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+    """Three significant digits, or the whole number."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 or isinstance(value, int) else f"{value:#.3g}"
 
 
 def duration(seconds: float) -> str:
@@ -35,7 +35,8 @@ def _value(row: Row) -> str:
 def _target(row: Row) -> str:
     if row["met"] is None:
         return ""
-    limits = [f"at {end} {row[f'at_{end}']:g}" for end in ("least", "most") if row[f"at_{end}"]]
+    ends = {"at least": row["at_least"], "at most": row["at_most"]}
+    limits = [f"{end} {limit:g}" for end, limit in ends.items() if limit is not None]
     return f"{', '.join(limits)}: {'met' if row['met'] else 'MISSED'}"
 
 

@@ -17,6 +17,7 @@ def untrained_study(setup: Setup, **settings: object) -> Study:
     little = {
         "weights": "random",
         "device": setup.hardware.device,
+        "precision": setup.hardware.precision,
         "detector_videos": 8,
         "head_videos": 4,
         "val_videos": 4,

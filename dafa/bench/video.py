@@ -1,7 +1,7 @@
 """Generating video, decoding it, and writing it with boxes drawn on."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,27 +13,32 @@ from dafa.bench.results import SCALE, Result
 from dafa.bench.setup import Job, Setup
 from dafa.boxes import Detections
 from dafa.data.classes import VID_CLASSES
+from dafa.data.dataset import Video
 from dafa.data.footage import open_footage
+from dafa.data.frames import Size
 from dafa.data.generator import generate
+from dafa.data.scenes import HEIGHT, WIDTH
 from dafa.footage.outputs import write_detections
 
 CLIP_SIZE = (854, 480)
-FRAMES = 15
+FRAMES = 12
+SMALL = f"generated, {WIDTH} x {HEIGHT}"
 
 
 @dataclass(frozen=True)
 class Clip:
-    """One generated video, enlarged, as a folder of JPEGs and as H.264."""
+    """One video as a folder of JPEGs and as H.264."""
 
     folder: Path
     file: Path
     truth: list[Detections]  # of each frame
 
 
-def write_clip(parent: Path, length: int, size: tuple[int, int] = CLIP_SIZE) -> Clip:
-    (video,) = generate("bench", 1, length).videos
+def write_clip(parent: Path, length: int, size: Size, video: Video | None = None) -> Clip:
+    """The first frames of this video, or of a generated one."""
+    video = video or generate("bench", 1, length).videos[0]
     folder = parent / f"clip-{length}-{size[0]}"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for frame, image in enumerate(video.source.read(range(length))):
         _, jpeg = cv2.imencode(".jpg", cv2.resize(image[..., ::-1], size))
         (folder / f"{frame}.jpg").write_bytes(jpeg.tobytes())
@@ -53,13 +58,14 @@ def run(setup: Setup) -> Iterator[Result]:
         for video in generate("bench", videos, length).videos:
             exhaust(video.source.read(range(length)))
 
-    videos, length = setup.size((5, 60), (1, 2))
+    videos, length = setup.size((3, 60), (1, 2))
     size = f"{videos} videos of {length} frames"
-    for work, prepare in (
-        ("Generating more videos", lambda scale: partial(generating, videos * scale, length)),
-        ("Generating longer videos", lambda scale: partial(generating, videos, length * scale)),
-    ):
-        yield setup.growth(work, size, prepare, memory=True, note="176 x 112")
+    jobs: dict[str, Callable[[int], Job]] = {
+        "Generating more videos": lambda scale: partial(generating, videos * scale, length),
+        "Generating longer videos": lambda scale: partial(generating, videos, length * scale),
+    }
+    for work, prepare in jobs.items():
+        yield setup.growth(work, size, prepare, memory=True, note=SMALL)
 
     frames, shape = setup.size((FRAMES, CLIP_SIZE), (2, (64, 48)))
     clips = {scale: write_clip(setup.folder, frames * scale, shape) for scale in (1, SCALE)}
@@ -80,3 +86,10 @@ def run(setup: Setup) -> Iterator[Result]:
         ("Writing an annotated mp4", annotating),
     ):
         yield setup.growth(work, f"{frames} frames", prepare, memory=True, note=note)
+
+    def jumping(scale: int) -> Job:
+        video = open_footage(write_clip(setup.folder, longer * scale, (WIDTH, HEIGHT)).file)
+        return partial(video.frame, video.length - 1)
+
+    longer = setup.size(250, 1)  # as far as the encoder goes without a key frame
+    yield setup.growth("Jumping to a video's last frame", f"{longer} frames", jumping, note=SMALL)

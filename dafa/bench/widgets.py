@@ -16,6 +16,7 @@ from dafa.viz.explorers import attention_explorer, damm_steps, memory_explorer, 
 from dafa.viz.widgets.explorer import Explorer
 
 PROPOSALS, LENGTH = 30, 30  # ten times those proposals are the paper's, and fill a memory of 900
+PICKS = 90
 INSTANT = 100  # milliseconds
 Moves = tuple[Explorer, str, ui.Widget, Iterable[object]]  # None as a value presses a button
 
@@ -38,7 +39,7 @@ def run(setup: Setup) -> Iterator[Result]:
         return partial(explorer, wide[scale])
 
     def stepping(scale: int) -> Job:
-        return partial(damm_steps, wide[scale].runs(DAFA_G)(0).memory_trace.features)
+        return partial(damm_steps, wide[scale].runs(DAFA_G)(0).memory_trace.features, PICKS)
 
     def browsing(scale: int) -> Job:
         study = untrained_study(
@@ -51,7 +52,7 @@ def run(setup: Setup) -> Iterator[Result]:
     each = f"{proposals} proposals a frame"
     yield setup.growth("Opening the memory explorer", each, partial(opening, memory_explorer))
     yield setup.growth("Opening the attention explorer", each, partial(opening, attention_explorer))
-    yield setup.growth("Opening DAMM steps", each, stepping)
+    yield setup.growth("Opening DAMM steps", each, stepping, note=f"{PICKS} picks")
     yield setup.growth("Opening the results browser", f"{length} frames", browsing)
 
 

@@ -15,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--only", nargs="+", action="extend", default=[], metavar="NAME", help=names)
     add("--json", action="store_true", help="print the results as JSON, not as Markdown tables")
     add("--device", default="auto", help="cpu, cuda or cuda:N (default: CUDA if present)")
+    add("--precision", default="auto", help="fp32, bf16 or fp16 (default: the fastest here)")
     add("--data", type=Path, metavar="FOLDER", help="real inputs, as in docs/speed.md")
     add("--tiny", action="store_true", help="only try the code, at sizes too small to time")
 
@@ -24,5 +25,5 @@ def run(args: Namespace) -> None:
     from dafa.bench.tables import markdown
 
     with redirect_stdout(sys.stderr):  # whatever the timed work prints
-        results = bench(args.only, args.device, args.data, args.tiny)
+        results = bench(args.only, args.device, args.data, args.tiny, args.precision)
     print(json.dumps(results, indent=1) if args.json else markdown(results))

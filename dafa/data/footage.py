@@ -16,6 +16,8 @@ from dafa.progress import progress
 
 PLAIN_RATE = 25  # frames a second, where the input has no times of its own
 END_SLACK = 0.25  # seconds by which a whole file may fall short of its stated duration
+STAMPED_FORMATS = ("mov", "matroska")  # they store each frame's time, so a seek can be checked
+WHOLE_PICTURE = 1  # FFmpeg's type I; a key frame of another type only begins a gradual refresh
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,7 @@ def open_footage(path: str | Path) -> Footage:
     if path.is_dir():
         name, source, (size, times) = path.resolve().name, FrameFolder(path), _survey_folder(path)
     else:
-        name, source, (size, times) = path.stem, VideoFile(path), _survey_file(path)
+        name, (source, size, times) = path.stem, _survey_file(path)
     # A file name that is not UTF-8 could not be written to a CSV file.
     name = name.encode(errors="replace").decode()
     unlabelled = np.empty(0, np.int64)
@@ -55,23 +57,26 @@ def _survey_folder(folder: Path) -> tuple[Size, np.ndarray]:
     return size, np.arange(len(files)) / PLAIN_RATE
 
 
-def _survey_file(path: Path) -> tuple[Size, np.ndarray]:
+def _survey_file(path: Path) -> tuple[VideoFile, Size, np.ndarray]:
     """Decode it once: a container's frame count may be missing or wrong."""
-    size, stamps = (0, 0), list[float | None]()
+    size, stamps, keys = (0, 0), list[float | None](), []
     with opened(path, lambda: len(stamps)) as container:
         stated = container.streams.video[0].frames or None
+        seekable = container.format.name.startswith(STAMPED_FORMATS)
         for frame in progress(_whole(container, path), "Checking", stated, unit="frame"):
             sideways = round(frame.rotation / 90) % 2
             own = (frame.height, frame.width) if sideways else (frame.width, frame.height)
             size = size if stamps else own
             _check_same(size, own, f"Frame {len(stamps)} of {path}")
+            if seekable and frame.key_frame and frame.pict_type == WHOLE_PICTURE:
+                keys.append((len(stamps), frame.pts))
             stamps.append(frame.time)
     if not stamps:
         raise UserError(f"{path} has no frames that can be decoded.")
     times = np.array(stamps, float)  # a missing time becomes NaN
     if np.isfinite(times).all() and (np.diff(times) > 0).all():
-        return size, times - times[0]
-    return size, np.arange(len(times)) / PLAIN_RATE
+        return VideoFile(path, keys=tuple(keys)), size, times - times[0]
+    return VideoFile(path), size, np.arange(len(times)) / PLAIN_RATE
 
 
 def _whole(container: Any, path: Path) -> Iterator[Any]:

@@ -3,8 +3,10 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, dropwhile, pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from dafa.errors import UserError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 MOST_PIXELS = 40_000_000  # in a frame; 8K video has 33 million
+SHORTEST_JUMP = 8  # frames; fewer are decoded sooner than a seek is done
 
 Size = tuple[int, int]  # width, height
 
@@ -27,6 +30,8 @@ class VideoFile:
 
     path: Path
     size: Size | None = None  # what the labels say
+    # The number and the time stamp of each key frame that a read may start from.
+    keys: tuple[tuple[int, int], ...] = field(default=(), repr=False)
 
     def files(self) -> list[Path]:
         return [self.path]
@@ -36,17 +41,31 @@ class VideoFile:
             return
         if frames[0] < 0 or any(later <= earlier for earlier, later in pairwise(frames)):
             raise ValueError("Frame numbers must start at 0 or above and be strictly ascending.")
-        wanted, decoded = set(frames), 0
-        with opened(self.path, lambda: decoded) as container:
-            # Seeking lands on key frames, so only decoding from the start is exact.
-            for frame in container.decode(video=0):
-                if decoded in wanted:
-                    upright = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                    yield _check_size(np.ascontiguousarray(upright), self.size, self.path)
-                if decoded == frames[-1]:
-                    return
-                decoded += 1
-        raise _too_short(self.path, decoded, frames[-1])
+        reached = 0  # the number of the frame that the decoder gives next
+        frame: Any = None
+        with opened(self.path, lambda: reached) as container:
+            decoder = container.decode(video=0)
+            for done, wanted in enumerate(frames):
+                passed = bisect_right(self.keys, wanted, key=itemgetter(0))
+                if passed and self.keys[passed - 1][0] >= reached + SHORTEST_JUMP:
+                    reached, stamp = self.keys[passed - 1]
+                    if (decoder := _from_key(container, stamp)) is None:
+                        yield from replace(self, keys=()).read(frames[done:])
+                        return
+                while reached <= wanted:
+                    if (frame := next(decoder, None)) is None:
+                        raise _too_short(self.path, reached, frames[-1])
+                    reached += 1
+                upright = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                yield _check_size(np.ascontiguousarray(upright), self.size, self.path)
+
+
+def _from_key(container: Any, stamp: int) -> Iterator[Any] | None:
+    """The frames from this key frame on, or None if the file's index leads past it."""
+    container.seek(stamp, stream=container.streams.video[0])
+    frames = dropwhile(lambda frame: frame.pts < stamp, container.decode(video=0))
+    first = next(frames, None)
+    return chain([first], frames) if first is not None and first.pts == stamp else None
 
 
 @dataclass(frozen=True)
@@ -60,16 +79,17 @@ class FrameFolder:
         """The images or, so that a check names it, the folder that is absent."""
         if not self.folder.is_dir():
             return [self.folder]
-        return [self.folder / name for name in self._names()]
+        return [self.folder / name for name in self._names]
 
     def read(self, frames: Sequence[int]) -> Iterator[np.ndarray]:
-        names = self._names()
+        names = self._names
         for frame in frames:
             if not 0 <= frame < len(names):
                 raise _too_short(self.folder, len(names), frame)
             path = self.folder / names[frame]
             yield _check_size(read_image(path), self.size, path)
 
+    @cached_property
     def _names(self) -> list[str]:
         return sorted(names_in(self.folder, IMAGE_SUFFIXES), key=natural_order)
 
@@ -139,7 +159,7 @@ def opened(path: Path, decoded: Callable[[], int]) -> Iterator[Any]:
 
 def read_image(path: Path, size: Size | None = None) -> np.ndarray:
     """(H, W, 3) uint8 RGB, from a grey, palette, RGBA or CMYK file too."""
-    with _opened_image(path) as stored:
+    with opened_image(path) as stored:
         image: Image.Image = stored
         if image.mode.startswith("I;16"):  # converting would clip at 255, leaving it white
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -147,12 +167,12 @@ def read_image(path: Path, size: Size | None = None) -> np.ndarray:
 
 
 def image_size(path: Path) -> Size:
-    with _opened_image(path) as image:
+    with opened_image(path) as image:
         return image.size
 
 
 @contextmanager
-def _opened_image(path: Path) -> Iterator[Image.Image]:
+def opened_image(path: Path) -> Iterator[Image.Image]:
     try:
         with reading(path), Image.open(path) as image:
             if image.width * image.height > MOST_PIXELS:

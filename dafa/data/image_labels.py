@@ -4,14 +4,15 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path, PurePath, PureWindowsPath
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from dafa.data.dataset import Dataset, Video
-from dafa.data.files import load_text, reading
-from dafa.data.frames import IMAGE_SUFFIXES, ImageFiles, Size, image_size, read_image
+from dafa.data.files import load_text
+from dafa.data.frames import IMAGE_SUFFIXES, ImageFiles, Size, opened_image, read_image
 from dafa.data.labels import TRAIN, Box, Labels, natural_order, split_named, split_of, to_truth
 from dafa.errors import UserError
 
@@ -51,8 +52,8 @@ class UprightImages(ImageFiles):
 
 def upright(path: Path) -> tuple[int, Size]:
     """An image's EXIF orientation, and its size once turned by that."""
-    width, height = image_size(path)
-    with reading(path), Image.open(path) as image:
+    with opened_image(path) as image:
+        width, height = image.size
         tags = image.getexif() if image.format in ("JPEG", "MPO") else Image.Exif()
         orientation = tags.get(ExifTags.Base.Orientation, 1)
     return orientation, (height, width) if orientation in (5, 6, 7, 8) else (width, height)
@@ -67,11 +68,20 @@ def place_of(path: PurePath) -> Place:
     return *folders_of(path.parent), path.stem
 
 
+def _place_in(root: Path, file: Path) -> Place:
+    return *_folders_in(root, file.parts[:-1]), file.stem
+
+
+@lru_cache(256)  # files come folder by folder, and pathlib is slow
+def _folders_in(root: Path, parts: tuple[str, ...]) -> Place:
+    return folders_of(Path(*parts).relative_to(root))
+
+
 def by_place(root: Path, files: Iterable[Path], suffixes: tuple[str, ...]) -> dict[Place, Path]:
     found: dict[Place, Path] = {}
     for file in files:
         if file.suffix.lower() in suffixes:
-            first = found.setdefault(place_of(file.relative_to(root)), file)
+            first = found.setdefault(_place_in(root, file), file)
             if first != file:
                 raise UserError(f"{first} and {file} stand for the same image. Keep only one.")
     return found
@@ -80,7 +90,7 @@ def by_place(root: Path, files: Iterable[Path], suffixes: tuple[str, ...]) -> di
 def images_beside(root: Path, files: Iterable[Path], labels: Iterable[Place]) -> dict[Place, Path]:
     """The images of every folder that has labels."""
     folders = {place[:-1] for place in labels}
-    nearby = (file for file in files if place_of(file.relative_to(root))[:-1] in folders)
+    nearby = (file for file in files if _place_in(root, file)[:-1] in folders)
     return by_place(root, nearby, IMAGE_SUFFIXES)
 
 

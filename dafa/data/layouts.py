@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dafa.data import mot, yolo
 from dafa.data.coco import read_coco
-from dafa.data.files import check_size, files_below, names_in, reading
+from dafa.data.files import check_size, collector_paused, files_below, names_in, reading
 from dafa.data.labels import TEST, TRAIN, VAL, Labels, split_named, split_of
 from dafa.data.voc import read_voc
 from dafa.errors import UserError
@@ -22,6 +22,7 @@ LAYOUTS = """The data can be:
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 
 
+@collector_paused()
 def read_labels(
     path: Path, *, stills: bool = True, only_scored: bool = False
 ) -> tuple[str, list[Labels]]:

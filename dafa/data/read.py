@@ -48,7 +48,7 @@ class FolderSummary:
 @contextmanager
 def parsing_once() -> Iterator[None]:
     """Within this block, the functions below share one parsing of a folder's labels."""
-    token = _parse.set(_parse.get(None) or cache(read_labels))
+    token = _parse.set(_parse.get(cache(read_labels)))  # an outer block's, if there is one
     try:
         yield
     finally:

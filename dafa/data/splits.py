@@ -33,7 +33,8 @@ def to_splits(path: Path, parts: Sequence[Labels]) -> Splits:
     clips = [part for part in training if any(video.length > 1 for video in part.dataset.videos)]
     train = joined(clips or training)
     _refuse_empty(path, clips or training, train)
-    stills = _stills(path, [part for part in training if clips and part not in clips], train)
+    moving = set(clips)
+    stills = _stills(path, [part for part in training if clips and part not in moving], train)
 
     if given := validation_parts(parts):
         val = joined(given)

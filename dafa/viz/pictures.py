@@ -37,11 +37,15 @@ def describe_entries(entries: Detections) -> str:
 
 def crop(image: np.ndarray, box: np.ndarray, side: int = 64) -> np.ndarray:
     """What lies under a box, stretched to a square as ROIAlign sees it."""
-    limit = np.array(image.shape[1::-1])
-    low = np.clip(box[:2], 0, limit - 1)
-    high = np.clip(box[2:], low + 1, limit)
-    region = (float(low[0]), float(low[1]), float(high[0]), float(high[1]))
-    return np.asarray(Image.fromarray(image).resize((side, side), Image.Resampling.BICUBIC, region))
+    return np.asarray(cut(Image.fromarray(image), box.tolist(), side))
+
+
+def cut(picture: Image.Image, box: Sequence[float], side: int) -> Image.Image:
+    """`crop` for many boxes of one frame, which is then converted only once."""
+    (x1, y1, x2, y2), (width, height) = box, picture.size
+    left, top = min(max(x1, 0), width - 1), min(max(y1, 0), height - 1)
+    region = left, top, min(max(x2, left + 1), width), min(max(y2, top + 1), height)
+    return picture.resize((side, side), Image.Resampling.BICUBIC, region)
 
 
 def show_image(axes: Axes, image: np.ndarray, title: str = "", border: str = "") -> None:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from dafa.boxes import Detections
 from dafa.data.dataset import Video
-from dafa.viz.pictures import crop, read_frames
+from dafa.viz.pictures import cut, read_frames
 from dafa.viz.widgets.canvas import FAINT, PAPER, SCALE, Area, Canvas
 
 LONG_SIDE = 640  # larger frames are shrunk when they are read
@@ -34,10 +34,19 @@ class Grid:
     def __len__(self) -> int:
         return int(self.area.width // self.side) * int(self.area.height // self.side)
 
+    @property
+    def cells(self) -> list[Area]:
+        return _cells(self)
+
     def cell(self, number: int) -> Area:
         row, column = divmod(number, int(self.area.width // self.side))
         side = self.side - (2 if self.side >= 20 else 0.5)
         return Area(self.area.x + column * self.side, self.area.y + row * self.side, side, side)
+
+
+@lru_cache(16)  # each redraw asks for the same few grids, of up to a thousand cells
+def _cells(grid: Grid) -> list[Area]:
+    return [grid.cell(number) for number in range(len(grid))]
 
 
 @dataclass(frozen=True)
@@ -77,13 +86,13 @@ class Album:
     def __init__(self, video: Video) -> None:
         self.video = video
         self._shrink = min(LONG_SIDE / max(video.width, video.height), 1)
-        self._frames: dict[int, np.ndarray] = {}
+        self._frames: dict[int, Image.Image] = {}
         self._crop = lru_cache(HELD_CROPS)(self._cut)
 
     def show(self, canvas: Canvas, area: Area, frame: int) -> Shown:
         fitted = area.fitted(self.video.width, self.video.height)
         size = max(round(fitted.width * SCALE), 1), max(round(fitted.height * SCALE), 1)
-        picture = cv2.resize(self._frame(frame), size, interpolation=cv2.INTER_CUBIC)
+        picture = cv2.resize(np.asarray(self._frame(frame)), size, interpolation=cv2.INTER_CUBIC)
         canvas.fill(area, PAPER)
         canvas.paste(fitted.x, fitted.y, Image.fromarray(picture))
         return Shown(canvas, fitted, fitted.width / self.video.width)
@@ -97,9 +106,11 @@ class Album:
         """The entries, in the given cells or else in order."""
         self.read(entries.frames)
         places = range(len(entries)) if cells is None else cells.tolist()
-        for place, frame, box in zip(places, entries.frames.tolist(), entries.boxes, strict=True):
-            if place < len(grid):
-                self.show_crop(canvas, grid.cell(place), frame, box)
+        squares, boxes = grid.cells, map(tuple, entries.boxes.tolist())
+        for place, frame, box in zip(places, entries.frames.tolist(), boxes, strict=True):
+            if place < len(squares):
+                cell = squares[place]
+                canvas.paste(cell.x, cell.y, self._crop(frame, box, cell.width))
         if not len(entries):
             canvas.text(grid.area.x, grid.area.y + 2, "none", FAINT)
 
@@ -112,13 +123,13 @@ class Album:
                 del self._frames[frame]
             size = [max(round(s * self._shrink), 1) for s in (self.video.width, self.video.height)]
             for frame, image in read_frames(self.video, list(missing)).items():
-                self._frames[frame] = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+                shrunk = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+                self._frames[frame] = Image.fromarray(shrunk)
 
-    def _frame(self, frame: int) -> np.ndarray:
+    def _frame(self, frame: int) -> Image.Image:
         if frame not in self._frames:
             self.read(np.array([frame]))
         return self._frames[frame]
 
     def _cut(self, frame: int, box: tuple[float, ...], side: float) -> Image.Image:
-        region = np.array(box) * self._shrink
-        return Image.fromarray(crop(self._frame(frame), region, round(side * SCALE)))
+        return cut(self._frame(frame), [v * self._shrink for v in box], round(side * SCALE))

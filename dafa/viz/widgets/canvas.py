@@ -7,7 +7,7 @@ from io import BytesIO
 from typing import Literal, Self
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageColor, ImageDraw
 
 from dafa.footage.drawing import load_font
 
@@ -128,9 +128,9 @@ class Canvas:
     def marks(self, points: Points, mark: Mark, colour: str, radius: float = 3) -> None:
         stamp = _stamp(mark, round(radius * SCALE))
         corners = np.reshape(points, (-1, 2)) * SCALE - stamp.width / 2
-        ink = Image.new("RGB", stamp.size, colour)
-        for left, top in corners.round().astype(int).tolist():
-            self.image.paste(ink, (left, top), stamp)
+        ink = ImageColor.getrgb(colour)
+        for corner in corners.round().astype(int).tolist():
+            self._pen.bitmap(corner, stamp, ink)
 
     def legend(self, x: float, y: float, items: Iterable[tuple[Mark, str, str]]) -> None:
         """A line of marks, each with its colour and its meaning."""

@@ -86,10 +86,12 @@ class Offers:
 
 def seat(trace: MemoryTrace) -> list[np.ndarray]:
     """For each update, a cell for every held row. An entry keeps its cell until it is evicted."""
-    cell, seats = np.zeros(len(trace.offered), np.int64), []
-    for update, held in enumerate(trace.held):
-        entered = np.sort(trace.entered(update))
-        taken = cell[np.setdiff1d(held, entered)]
-        cell[entered] = np.setdiff1d(np.arange(len(held)), taken)[: len(entered)]
+    cell, seats = np.full(len(trace.offered), -1), []
+    for held in trace.held:
+        cells = cell[held]
+        free = np.ones(len(trace.offered), bool)
+        free[cells[cells >= 0]] = False
+        entered = np.sort(held[cells < 0])  # a row that has been evicted never returns
+        cell[entered] = np.flatnonzero(free)[: len(entered)]
         seats.append(cell[held])
     return seats
