@@ -63,6 +63,7 @@ class Profile:
     sequence_length: int = 24
     sequence_height: int = 128
     sequence_width: int = 192
+    noise_bands: int = 3
     train_sequences: int = 8
     test_sequences: int = 4
     attention_steps: int = 60
@@ -160,7 +161,7 @@ PARAMETERS = {field.name: field.type for field in fields(Profile) if field.name 
 REAL_FRAME_SIZE = {"short_side": 192, "long_side": 320}  # the small profiles', on real footage
 SHARED_PARAMETERS = ("data", "split", "weights", "seed", "seeds", "device", "precision")
 TRACKING_PARAMETERS = (
-    *("camera", "sequence_length", "sequence_height", "sequence_width"),
+    *("camera", "sequence_length", "sequence_height", "sequence_width", "noise_bands"),
     *("train_sequences", "test_sequences", "attention_steps", "tracker_size", "results"),
 )
 
@@ -169,7 +170,7 @@ _ALL_IF_ZERO = (
     *("detector_videos", "val_videos", "unseen_videos"),
     *("sequence_length", "train_sequences", "test_sequences"),
 )
-_MAY_BE_ZERO = ("seed", "trained_blocks", "processes", *_ALL_IF_ZERO)
+_MAY_BE_ZERO = ("seed", "trained_blocks", "processes", "noise_bands", *_ALL_IF_ZERO)
 _CHOICES = {
     "backbone": tuple(ARCHITECTURES),
     "large_backbone": tuple(ARCHITECTURES),

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dafa.data.files import names_in, refuse_missing, refuse_repeats
+from dafa.data.files import refuse_missing, refuse_repeats
 from dafa.errors import UserError
 from dafa.tracking.cases import COLOUR, FALSE_COLOUR, SPECTRAL, Case
+from dafa.tracking.comparing import files_by_stem
 from dafa.tracking.reading import read_boxes, subfolders
 from dafa.tracking.variants import ABLATIONS, BAE_NET, BASELINES
 
@@ -39,11 +40,11 @@ def _read(folder: Path, cases: Sequence[Case]) -> Added:
     name, view = _name_and_view(folder.name)
     if any(view not in case.views for case in cases):
         raise UserError(f"{folder} is named for {view} videos, which the data does not have.")
-    files = {file.lower(): folder / file for file in names_in(folder, (".txt",))}
-    wanted = [f"{case.name}.txt" for case in cases]
-    refuse_missing(folder, [folder / file for file in wanted if file.lower() not in files], LAYOUT)
+    files = files_by_stem(folder)
+    refuse_missing(folder, [folder / f"{c.name}.txt" for c in cases if c.name not in files], LAYOUT)
     boxes = []
-    for case, file in zip(cases, (files[file.lower()] for file in wanted), strict=True):
+    for case in cases:
+        file = files[case.name]
         found, frames = read_boxes(file), len(case.views[view].frames)
         if len(found) not in (frames, case.lengths[view]):
             raise UserError(

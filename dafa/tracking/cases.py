@@ -54,7 +54,7 @@ def cases_for(profile: Profile) -> Cases:
 
 def _simulated(profile: Profile) -> Cases:
     size = profile.sequence_length, profile.sequence_height, profile.sequence_width
-    settings = SimulationSettings(*size)
+    settings = SimulationSettings(*size, noise_bands=profile.noise_bands)
     source = Key.of("data", (), settings, imported_by(simulate.__module__))
 
     def case(split: str, index: int) -> Case:

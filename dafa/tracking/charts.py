@@ -53,8 +53,12 @@ def gains(table: pd.DataFrame) -> Plot:
 def by_attribute(study: TrackingStudy, entries: Iterable[Entry]) -> Plot:
     titles = {"": f"any attribute or none ({len(study.test)})"}
     titles |= {a: f"{ATTRIBUTES.get(a, a)} ({len(among)})" for a, among in study.attributes.items()}
+    columns = {entry.name.replace(" ", "\n", 1): entry for entry in entries}
     return plots.attribute_figure(
-        {e.name: {title: study.mean_curves(e, a) for a, title in titles.items()} for e in entries}
+        {
+            name: {title: study.mean_curves(entry, a) for a, title in titles.items()}
+            for name, entry in columns.items()
+        }
     )
 
 

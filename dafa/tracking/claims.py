@@ -64,7 +64,7 @@ CLAIMS = (
         for kind in ("sequential", "random")
     ),
     Claim("The ensemble beats one group", "AUC table", "BAE-Net", "top group alone"),
-    Claim("A better ensemble raises accuracy", "Future work", "weighted ensemble", "BAE-Net"),
+    Claim("Weighting by confidence beats the mean", "Future work", "weighted ensemble", "BAE-Net"),
 )
 # Trackers that are not built here. Their result files, if they are added, give a verdict.
 QUOTED_CLAIMS = (

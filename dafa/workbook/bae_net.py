@@ -45,9 +45,10 @@ def introduction(run: Mapping[str, Any]) -> tuple[str, ...]:
         )
     else:
         data = (
-            "Measured numbers come from simulated 16-band sequences. The simulator adds noisy "
-            "bands, and distractors that share the target's colour but not its spectrum, which "
-            "favours a spectral tracker by design. A verdict here is no verdict on HOT."
+            f"Measured numbers come from simulated 16-band sequences. {parameters['noise_bands']} "
+            "of the bands are pure noise, which the false colour leaves out, and some distractors "
+            "share the target's colour but not its spectrum. A verdict on simulated sequences is "
+            "no verdict on the HOT benchmark."
         )
     return (
         f"{data} Paper numbers are quoted from the slides of Li et al. (ICIP 2020), on HOT 2020, "
