@@ -62,7 +62,7 @@ def run(setup: Setup) -> Iterator[Result]:
         note = f"random {LENGTH}-D features; the same picks in {count} of {UPDATES} updates"
         yield Ratio(work, seconds["ours"], baseline, seconds[str(dtype)], at_least=6, note=note)
     differing = UPDATES - same[torch.float64]
-    yield Figure("Updates whose picks are not Algorithm 2's", differing, "updates", at_most=0.5)
+    yield Figure("Updates whose picks are not Algorithm 2's", differing, "updates", at_most=0)
 
     def filling(scale: int) -> Job:
         def job() -> None:

@@ -8,19 +8,21 @@ from dafa.bench.setup import Setup
 from dafa.boxes import Detections
 from dafa.data.dataset import Dataset
 from dafa.data.read import read_truth
-from dafa.experiments.scoring import accuracy
 from dafa.experiments.study import Study
-from dafa.experiments.variants import DAFA_F, DAFA_G
+from dafa.experiments.variants import DAFA_F, DAFA_G, Variant
 from dafa.footage.comparing import Scorer, known_clips
 from dafa.footage.defaults import DEFAULT_MODEL
 from dafa.footage.detectors import PretrainedDetector
 from dafa.footage.detr import DetrProposer
+from dafa.hardware import Hardware
 from dafa.inference.proposing import Proposer, StoredProposals
 from dafa.inference.video import VideoRun
+from dafa.metrics.intervals import Estimate
 from dafa.models.proposals import Proposals
+from dafa.progress import progress
 
 ALLOWED = 0.3  # points of mAP
-CLIP_FRAMES = 25
+VIDEOS = 300  # any rounding reshuffles near ties, which on a few dozen videos is half a point
 
 
 def run(setup: Setup) -> Iterator[Result]:
@@ -35,44 +37,45 @@ def run(setup: Setup) -> Iterator[Result]:
 
 
 def _trained_here(setup: Setup) -> Iterator[Result]:
-    reduced = setup.hardware
-    settings = {"device": reduced.device} | setup.size({}, {"detector_steps": 2, "head_steps": 2})
-    study, variants = Study(setup.size("quick", "smoke"), settings), (DAFA_G, DAFA_F)
-    data = Dataset(study.classes, study.val.videos[: setup.size(None, 1)])
-    scores = {}
-    for hardware in (replace(reduced, precision="fp32"), reduced):
+    size = setup.size({"val_videos": VIDEOS}, {"val_videos": 2, "detector_steps": 2})
+    study = Study(setup.size("quick", "smoke"), size | {"device": setup.hardware.device})
+    heads = {variant: study.head(variant).model for variant in (DAFA_G, DAFA_F)}
+    scores: dict[Variant, list[Estimate]] = {variant: [] for variant in heads}
+    for hardware in _both(setup):
         proposer = Proposer(study.detector().model, hardware)
-        sources = [
-            StoredProposals(
-                video, Proposals.join(list(proposer.stream(video, range(video.length))))
-            )
-            for video in data.videos
-        ]
-        for variant in variants:  # the heads too, as at the paper's size
-            head, reading = study.head(variant).model, study.reading(variant)
-            found = Detections.join(
-                VideoRun(source, head, reading, (0, row), hardware).detections().replace(videos=row)
-                for row, source in enumerate(sources)
-            )
-            scores[variant, hardware.precision] = float(accuracy(data, found)["map"][0])
-    for variant in variants:
-        full, less = scores[variant, "fp32"], scores[variant, reduced.precision]
-        yield _change(variant.name, full, less, f"{reduced.precision}; `quick`, seed 0")
+        found: dict[Variant, list[Detections]] = {variant: [] for variant in heads}
+        for row, video in enumerate(progress(study.val.videos, hardware.precision, unit="video")):
+            parts = list(proposer.stream(video, range(video.length)))
+            source = StoredProposals(video, Proposals.join(parts))
+            for variant, head in heads.items():  # in reduced precision too, as at the paper's size
+                run = VideoRun(source, head, study.reading(variant), (0, row), hardware)
+                found[variant].append(run.detections())
+        for variant in heads:
+            scores[variant].append(Scorer(study.val, study.classes).map(found[variant]))
+    for variant in heads:
+        data = f"`quick`'s model, seed 0, on {len(study.val.videos)} generated videos"
+        yield _change(variant.name, scores[variant], setup, data)
 
 
 def _pretrained(setup: Setup, labelled: Dataset) -> Result:
     loaded, scores = DetrProposer.load(DEFAULT_MODEL, setup.hardware), []
-    clips = known_clips(labelled, loaded.classes, frames=CLIP_FRAMES)
-    for hardware in (replace(setup.hardware, precision="fp32"), setup.hardware):
+    clips = known_clips(labelled, loaded.classes)
+    for hardware in _both(setup):
         detector = PretrainedDetector(replace(loaded, hardware=hardware))
-        found = [detector.runs(video).with_memory.detections() for video in clips.videos]
-        scores.append(Scorer(clips, detector.classes).map(found).mean)
-    data = f"the first {CLIP_FRAMES} frames of {len(clips.videos)} real clips"
-    return _change("`dafa detect`", scores[0], scores[1], f"{setup.hardware.precision}; {data}")
+        videos = progress(clips.videos, hardware.precision, unit="clip")
+        found = [detector.runs(video).with_memory.detections() for video in videos]
+        scores.append(Scorer(clips, detector.classes).map(found))
+    return _change("`dafa detect`", scores, setup, f"{len(clips.videos)} real clips")
 
 
-def _change(model: str, full: float, reduced: float, how: str) -> Figure:
-    note = f"{full:.2f} in fp32, {reduced:.2f} in {how}"
-    return Figure(
-        f"Change in {model}'s mAP", abs(reduced - full), "points", at_most=ALLOWED, note=note
-    )
+def _both(setup: Setup) -> tuple[Hardware, Hardware]:
+    return replace(setup.hardware, precision="fp32"), setup.hardware
+
+
+def _change(model: str, scores: list[Estimate], setup: Setup, data: str) -> Figure:
+    full, reduced = scores
+    change = reduced - full
+    low, high = change.interval
+    work = f"{model}'s mAP in {setup.hardware.precision}, less that in fp32"
+    note = f"from {full.mean:.1f}; 95% interval {low:+.2f} to {high:+.2f}; {data}"
+    return Figure(work, change.mean, "points", at_least=-ALLOWED, at_most=ALLOWED, note=note)
