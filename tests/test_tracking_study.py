@@ -35,7 +35,7 @@ def on(folder, **settings):
 
 def save_results(study, folder, shift=0):
     for case in study.test:
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         np.savetxt(folder / f"{case.name}.txt", case.views["spectral"].truth + shift)
 
 
@@ -116,7 +116,7 @@ def test_exported_sequences_are_read_back_as_the_simulated_ones(study, hot):
     assert "trained offline" in read.describe(BAE_NET) and read.score(BAE_NET).mean > 20
 
 
-def test_the_later_layout_has_cameras_and_no_colour(study, hot, tmp_path):
+def test_the_later_layout_has_cameras_and_no_colour(hot, tmp_path):
     for split, named in (("train", "training"), ("test", "validation")):
         for sequence in (hot / split).iterdir():
             shutil.copytree(sequence / "HSI", tmp_path / named / "HSI-VIS" / sequence.name)
@@ -126,6 +126,10 @@ def test_the_later_layout_has_cameras_and_no_colour(study, hot, tmp_path):
     assert (len(visible.train), len(visible.test), visible.bands) == (2, 3, 16)
     assert (len(red.train), len(red.test), red.bands) == (0, 1, 15)
     assert "fitted on the first frame" in red.describe(BAE_NET)
+
+    save_results(on(hot), tmp_path / "results" / "mine")  # test_000.txt, for vis-test_000
+    visible = on(tmp_path, results=tmp_path / "results")
+    assert visible.score(visible.added[0]).mean == 100
 
     table = claims.judge(red).set_index("claim").measured_effect
     assert np.isfinite(table["BAE-Net beats VITAL on false colour"])

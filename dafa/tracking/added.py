@@ -8,7 +8,7 @@ import numpy as np
 
 from dafa.data.files import refuse_missing, refuse_repeats
 from dafa.errors import UserError
-from dafa.tracking.cases import COLOUR, FALSE_COLOUR, SPECTRAL, Case
+from dafa.tracking.cases import COLOUR, FALSE_COLOUR, SPECTRAL, Case, camera_of
 from dafa.tracking.comparing import files_by_stem
 from dafa.tracking.reading import read_boxes, subfolders
 from dafa.tracking.variants import ABLATIONS, BAE_NET, BASELINES
@@ -41,6 +41,8 @@ def _read(folder: Path, cases: Sequence[Case]) -> Added:
     if any(view not in case.views for case in cases):
         raise UserError(f"{folder} is named for {view} videos, which the data does not have.")
     files = files_by_stem(folder)
+    # In HOT's later layout a sequence's name starts with its camera, which a file may leave out.
+    files = {f"{camera_of(cases[0].name)}-{stem}": file for stem, file in files.items()} | files
     refuse_missing(folder, [folder / f"{c.name}.txt" for c in cases if c.name not in files], LAYOUT)
     boxes = []
     for case in cases:

@@ -108,7 +108,7 @@ def _labelled_splits(path: Path, camera: str) -> dict[str, dict[str, Views]]:
     for folder, sequences in found.items():
         for name, views in sequences.items():
             labelled = {view: one for view, one in views.items() if one.truth is not None}
-            if SPECTRAL in labelled and _camera_of(name) == camera.lower():
+            if SPECTRAL in labelled and camera_of(name) == camera.lower():
                 split = splits.setdefault(split_of(folder.split("/")), {})
                 if split.setdefault(name, labelled) is not labelled:
                     raise UserError(f"{path} has two sequences named {name}. Give one benchmark.")
@@ -121,7 +121,7 @@ def _labelled_splits(path: Path, camera: str) -> dict[str, dict[str, Views]]:
     return splits
 
 
-def _camera_of(name: str) -> str:
+def camera_of(name: str) -> str:
     return next((camera for camera in _CAMERAS if name.startswith(f"{camera}-")), "vis")
 
 

@@ -51,7 +51,7 @@ def gains(table: pd.DataFrame) -> Plot:
 
 
 def by_attribute(study: TrackingStudy, entries: Iterable[Entry]) -> Plot:
-    titles = {"": f"any attribute or none ({len(study.test)})"}
+    titles = {"": f"any ({len(study.test)})"}
     titles |= {a: f"{ATTRIBUTES.get(a, a)} ({len(among)})" for a, among in study.attributes.items()}
     columns = {entry.name.replace(" ", "\n", 1): entry for entry in entries}
     return plots.attribute_figure(

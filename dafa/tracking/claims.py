@@ -49,7 +49,12 @@ CLAIMS = (
         "VITAL colour",
         attribute="BC",
     ),
-    Claim("The mask generator helps", "Introduction", "VITAL colour", "MDNet colour"),
+    *(
+        Claim(
+            f"The mask generator helps on {view}", "Introduction", f"VITAL {view}", f"MDNet {view}"
+        )
+        for view in ("false colour", "colour")
+    ),
     *(
         Claim(
             f"Deep features beat {rival}'s hand-crafted ones",
