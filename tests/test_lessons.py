@@ -14,11 +14,14 @@ from PIL import Image
 from dafa.course.exercises import CHECKS
 from dafa.experiments.policy_file import PolicyFile
 from dafa.experiments.variants import DAFA_G
+from dafa.tracking import variants
+from dafa.tracking.study import TrackingStudy
 from dafa.workbook.contents import NOTEBOOKS
 from dafa.workbook.execute import execute
-from dafa.workbook.lab import LAST_LESSON, lessons
+from dafa.workbook.lab import LESSONS, lessons
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
+OWN_POLICY = NOTEBOOKS / "11_own_policy.ipynb"
 EVERY_NOTEBOOK = sorted(NOTEBOOKS.glob("*.ipynb"))
 
 
@@ -36,19 +39,29 @@ def shown(cells):
 
 
 @pytest.fixture(scope="module")
-def run_lesson(study, private_cache, tmp_path_factory):
+def run_lesson(request, private_cache, tmp_path_factory):
     """Runs a lesson as committed, and then its solutions, in one fresh kernel."""
     folder, finished = tmp_path_factory.mktemp("lessons"), {}
-    study.detections(DAFA_G)
-    shutil.copytree(private_cache, folder / "copied cache")
+
+    def prepare(lesson):
+        """Compute whatever needs pretrained weights, and copy the cache."""
+        if lesson.name < "60":
+            request.getfixturevalue("study").detections(DAFA_G)
+        else:
+            tracking, text = TrackingStudy("smoke"), lesson.read_text(encoding="utf-8")
+            for name in set(re.findall(r"\b[A-Z_]+\b", text)):
+                if isinstance(variant := getattr(variants, name, None), variants.Variant):
+                    tracking.tracks(variant)
+        shutil.copytree(private_cache, folder / "copied cache", dirs_exist_ok=True)
 
     def run(lesson):
         if lesson not in finished:
+            prepare(lesson)
             notebook, parameters = read(lesson), {"profile": "smoke"}
             for exercise in exercises_in(lesson):
                 source = f"{exercise.solution}\ncheck({exercise.name})"
                 notebook.cells.append(new_code_cell(source, metadata={"tags": ["solved"]}))
-            if lesson == lessons()[-1]:
+            if lesson == OWN_POLICY:
                 parameters["save_as"] = str(folder / "mine.py")
             nbformat.write(notebook, folder / lesson.name)
             with pytest.MonkeyPatch.context() as patch:
@@ -91,20 +104,30 @@ def test_the_tour_plays_a_video_and_opens_an_explorer(run_lesson, study):
     assert any(WIDGET in data for data in outputs)
 
 
-def test_the_last_lesson_ranks_a_policy_and_saves_it(run_lesson, study):
-    text = printed(run_lesson(lessons()[-1]))
+def test_lesson_11_ranks_a_policy_and_saves_it(run_lesson, study):
+    text = printed(run_lesson(OWN_POLICY))
     ranked = dict(re.findall(r"\d\. (\w+) +mAP (.*95% interval.*)", text))
     assert ranked.keys() == {"mine", "DAMM", "FIFO", "random"}
     saved = DAFA_G.but(policy=PolicyFile(run_lesson.folder / "mine.py"), capacity=2)
     assert repr(study.accuracy(saved)) == ranked["mine"]
 
 
+def test_the_look_alike_stands_apart_in_the_bands_alone(run_lesson):
+    texts = [data["text/plain"] for data in shown(run_lesson(NOTEBOOKS / "60_spectra.ipynb").cells)]
+    (table,) = (text for text in texts if "a look-alike" in text)
+    (own_colour, own_bands), (colour, bands) = (
+        map(float, line.split()[-2:]) for line in table.splitlines()[1:]
+    )
+    assert colour < 1.5 * own_colour and bands > 4 * own_bands
+
+
 def test_the_course_is_whole():
-    assert [int(path.name[:2]) for path in lessons()] == list(range(1, LAST_LESSON + 1))
+    assert [int(path.name[:2]) for path in lessons()] == list(LESSONS)
     assert EXERCISES.keys() == CHECKS.keys()
     code = "".join(cell.source for path in lessons() for cell in read(path).cells)
     for widget in ("memory_explorer", "attention_explorer", "damm_steps", "results_browser"):
         assert f"explorers.{widget}(" in code
+    assert "band_explorer(" in code
 
 
 @pytest.mark.parametrize("path", EVERY_NOTEBOOK, ids=lambda path: path.stem)

@@ -1,8 +1,12 @@
 """The notebooks that are neither lessons nor part of the report, with no data of the user's."""
 
+import re
+
 import nbformat
+import numpy as np
 import pytest
 
+from dafa.tracking.box_files import read_boxes
 from dafa.workbook.contents import NOTEBOOKS, TARGETS
 from dafa.workbook.execute import execute
 from dafa.workbook.lab import lessons
@@ -17,3 +21,25 @@ def test_it_runs_on_its_own_example_and_shows_a_picture(notebook, tmp_path, monk
     cells = nbformat.read(tmp_path / "executed.ipynb", as_version=4).cells
     outputs = [output for cell in cells for output in cell.get("outputs", ())]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def shown_by(notebook, folder, /, **parameters):
+    execute(NOTEBOOKS / notebook, folder / "executed.ipynb", {"profile": "smoke", **parameters})
+    cells = nbformat.read(folder / "executed.ipynb", as_version=4).cells
+    return [output.get("data", {}) for cell in cells for output in cell.get("outputs", ())]
+
+
+def test_a_sequence_with_no_truth_is_tracked_and_its_boxes_are_kept(tmp_path):
+    np.save(tmp_path / "mine.npy", np.random.default_rng(0).random((3, 40, 50, 7)))
+    given = {"sequence": str(tmp_path / "mine.npy"), "box": "5,6,10,12", "out": str(tmp_path)}
+    shown_by("64_your_own_sequence.ipynb", tmp_path, **given)
+    boxes = read_boxes(tmp_path / "bae-net" / "mine.txt")
+    assert boxes.shape == (3, 4) and boxes[0].tolist() == [5, 6, 10, 12]
+
+
+def test_released_results_are_drawn_and_scored(real_data, tmp_path):
+    hot = real_data / "spectral" / "hot2020"
+    outputs = shown_by("65_compare_trackers.ipynb", tmp_path, folder=str(hot))
+    assert sum("image/png" in data for data in outputs) == 3
+    text = "\n".join(data.get("text/plain", "") for data in outputs)
+    assert re.search(r"BAE-Net +0\.606[23] +0\.8778\n", text)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from dafa.cli.main import main
 from dafa.errors import UserError
 from dafa.tracking.box_files import parse_box, read_boxes, write_boxes
-from dafa.tracking.comparing import Truth, score_trackers
+from dafa.tracking.comparing import Truth, published_curves, score_trackers
 from dafa.tracking.metrics import by_attribute, mean_curves, score
 from dafa.tracking.plots import attribute_figure, curves_figure
 
@@ -133,6 +133,14 @@ def test_released_boxes_score_the_reference_values(real_data, evaluate, tracker)
         assert report["sequences"][name] == pytest.approx(scores, abs=1e-3)
     attributes = {name: scores["auc"] for name, scores in report["attributes"].items()}
     assert attributes == pytest.approx(expected["auc_by_attribute"], abs=1e-4)
+
+
+def test_published_curves_give_their_published_scores(real_data):
+    hot = real_data / "spectral" / "hot2020"
+    curves = published_curves(hot)
+    for name, entry in json.loads((hot / "published_curves.json").read_text())["trackers"].items():
+        expected = {"auc": entry["auc"], "dp20": entry["dp20"]}
+        assert curves[f"{name} (quoted)"].summary() == pytest.approx(expected, abs=1e-4)
 
 
 def test_every_sequence_counts_the_same(folders, evaluate, tmp_path):

@@ -12,4 +12,5 @@ BENCHMARKS = {
     "detect": "`dafa detect`, beside the bare detector",
     "widgets": "each control of each widget",
     "report": "assembling the report",
+    "tracking_data": "reading, simulating and scoring tracking sequences, and the band explorer",
 }

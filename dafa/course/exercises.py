@@ -2,10 +2,11 @@
 
 from dafa.course.cases_detection import DETECTION
 from dafa.course.cases_method import METHOD
+from dafa.course.cases_tracking import TRACKING
 from dafa.course.checking import Answer, Feedback
 from dafa.course.own_policy import check_policy
 
-CHECKS = DETECTION | METHOD | {"policy": check_policy}
+CHECKS = DETECTION | METHOD | TRACKING | {"policy": check_policy}
 
 
 def check(answer: Answer) -> Feedback:

@@ -1,5 +1,6 @@
 """Score anyone's result files against a benchmark's boxes. It needs no frames and no PyTorch."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from dafa.data.files import names_in, refuse_repeats, some_of
+from dafa.data.files import load_text, names_in, refuse_repeats, some_of
 from dafa.errors import UserError
 from dafa.tracking.box_files import read_boxes
 from dafa.tracking.frame_files import notice
@@ -86,6 +87,24 @@ def score_trackers(truth: Truth, folder: str | Path) -> dict[str, dict[str, Curv
     """By tracker and then by sequence, from a folder that has a folder for each tracker."""
     trackers = subfolders(folder := _existing(folder)) or [folder]
     return {tracker.resolve().name: truth.score(tracker) for tracker in trackers}
+
+
+def published_curves(folder: str | Path) -> dict[str, Curves]:
+    """Those in any published_curves.json, for trackers that released curves and no boxes."""
+    if not (file := Path(folder, "published_curves.json").expanduser()).is_file():
+        return {}
+    text, keys = load_text(file), ("success_curve_t_0_to_1", "precision_curve_px_0_to_50")
+    try:
+        return {
+            f"{name} (quoted)": Curves(
+                *np.array([entry[key] for key in keys], float).reshape(2, 51)
+            )
+            for name, entry in json.loads(text)["trackers"].items()
+        }
+    except (ValueError, AttributeError, KeyError, TypeError) as error:
+        raise UserError(
+            f'{file} must be JSON whose "trackers" each have 51 numbers in {" and ".join(keys)}.'
+        ) from error
 
 
 def _existing(path: str | Path) -> Path:

@@ -16,7 +16,7 @@ from dafa.viz.widgets.canvas import FAINT, INK, SCALE, WIDTH, Area, Canvas
 from dafa.viz.widgets.explorer import Explorer, View, menu, player, slider
 
 MOST_GROUPS_SHOWN = 8
-MOST_VIDEO_MB = 2000  # a video is held in memory, since it cannot jump to a frame
+MOST_VIDEO_MB = 2000  # a video is held in memory, since a jump to a frame is slow
 PICTURE = Area(0, 24, 540, 290)
 SPECTRUM, WEIGHTS = Area(600, 24, 296, 108), Area(600, 196, 296, 98)
 CROP = 104

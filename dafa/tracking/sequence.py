@@ -17,7 +17,7 @@ class Frames:
 
     read: Callable[[range], Iterator[np.ndarray]]  # the frames with these ascending numbers
     numbers: range
-    seeks: bool = True  # false if reaching a frame means decoding all before it
+    seeks: bool = True  # false if reaching a frame means decoding others first
 
     @classmethod
     def made_by(cls, make: Callable[[int], np.ndarray], count: int) -> Self:

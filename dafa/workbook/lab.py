@@ -14,7 +14,7 @@ from traitlets import default
 from dafa.errors import UserError
 from dafa.workbook.contents import NOTEBOOKS
 
-LAST_LESSON = 11  # later notebooks are for your own footage, and for the report
+LESSONS = (*range(1, 12), *range(60, 64))  # the others are for your own data, and for the report
 SOLUTION_TAG = "solution"
 
 
@@ -28,7 +28,7 @@ class OwnKernels(KernelSpecManager):
 
 def lessons() -> list[Path]:
     numbered = sorted(NOTEBOOKS.glob("[0-9][0-9]_*.ipynb"))
-    return [path for path in numbered if int(path.name[:2]) <= LAST_LESSON]
+    return [path for path in numbered if int(path.name[:2]) in LESSONS]
 
 
 def choose_parameters(profile: str | None, settings: Mapping[str, str]) -> dict[str, Any]:
