@@ -11,6 +11,8 @@ from browser_kit import chromium, jupyter_lab
 from playwright.sync_api import expect
 
 from dafa.experiments.variants import DAFA_F, DAFA_G
+from dafa.tracking.study import TrackingStudy
+from dafa.tracking.variants import BAE_NET
 from dafa.viz.explorers import results_browser
 
 MARKUP = "<b>x</b>&amp;$y$"
@@ -29,6 +31,12 @@ memory_explorer(study, capacity=16, own_policies={"oldest": oldest})""",
     "attention": "attention_explorer(study, frame=5, variant=DAFA_F)",
     "steps": "damm_steps([[0, 0], [1, 0], [8, 6], [0, 5], [8, 4]])",
     "results": "results_browser(study)",
+    "bands": """
+from dafa.tracking.explorer import band_explorer
+from dafa.tracking.study import TrackingStudy
+from dafa.tracking.variants import BAE_NET
+tracking = TrackingStudy("smoke")
+band_explorer(tracking.test[0].views["spectral"], tracking.track(BAE_NET))""",
     "broken": f"""
 def broken(candidates, capacity, rng):
     raise KeyError({MARKUP!r})
@@ -109,6 +117,7 @@ def lab(study, tmp_path_factory):
     nbformat.write(notebook, folder / "explorers.ipynb")
     with chromium() as browser, jupyter_lab(folder) as address:
         results_browser(study)  # trains the heads, so that the kernel finds them in the cache
+        TrackingStudy("smoke").track(BAE_NET)
         page = browser.new_page(viewport={"width": 1400, "height": 1100})
         page.goto(address("explorers.ipynb"))
         expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle", timeout=4 * PATIENCE)
@@ -203,6 +212,29 @@ def test_results_browser(lab, study):
         widget.button("Previous disagreement").click()
     with widget.comes_to_show("val_0003"):
         widget.menu("Video").select_option(index=3)
+
+
+def test_band_explorer(lab):
+    widget, tracking = Widget(lab, "bands"), TrackingStudy("smoke")
+    frames, track = tracking.test[0].views["spectral"].frames, tracking.track(BAE_NET)
+
+    def reading(frame, x, y):
+        spectrum = frames[frame][y, x]
+        return f"Pixel ({x}, {y}) runs from {spectrum.min()} to {spectrum.max()},"
+
+    with widget.comes_to_show("Pixel (0, "):
+        widget.drag_to_start("Pixel x")
+    with widget.comes_to_show(reading(0, 0, 1)):
+        widget.type("Pixel y", 1)
+    with widget.comes_to_show():
+        widget.choose("Show", "Group 2")
+    with widget.comes_to_show(reading(1, 0, 1)):
+        widget.type("Frame", 1)
+    x, y = (track.boxes[1, :2] + track.boxes[1, 2:] / 2).astype(int)
+    with widget.comes_to_show(reading(1, x, y)):
+        widget.button("Pick the target").click()
+    with widget.comes_to_show(reading(len(frames) - 1, x, y)):
+        widget.play()
 
 
 def test_an_error_in_a_callback_is_shown_until_it_is_put_right(lab):
