@@ -2,8 +2,10 @@
 
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import redirect_stderr
 from dataclasses import replace
 from functools import cached_property
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +103,8 @@ class TrackingStudy:
     def tracks(self, variant: Variant, seed: int | None = None) -> list[Track]:
         seed = self._seed(seed)
         key, title = self.key(variant, seed), variant.name + f", seed {seed}" * variant.seeded
+        if self._is_trained(variant):
+            self.attention(self.settings(variant).attention_form, seed)  # under a bar of its own
         shown = progress(range(len(self.test)), title, unit="sequence")
         return [self._track(variant, index, seed, key) for index in shown]
 
@@ -185,14 +189,16 @@ class TrackingStudy:
         def compute() -> Arrays:
             settings = self.settings(variant)
             trained = self._is_trained(variant)
-            run = track(
-                case.views[variant.view],
-                variant.tracker,
-                settings=settings,
-                attention=self.attention(settings.attention_form, seed) if trained else None,
-                seed=draws,
-                hardware=self.hardware,
-            )
+            attention = self.attention(settings.attention_form, seed) if trained else None
+            with redirect_stderr(StringIO()):  # a notebook garbles one progress bar under another
+                run = track(
+                    case.views[variant.view],
+                    variant.tracker,
+                    settings=settings,
+                    attention=attention,
+                    seed=draws,
+                    hardware=self.hardware,
+                )
             return {name: np.asarray(value) for name, value in vars(run).items()}
 
         key = Key.of("tracks", [recipe, case.keys[variant.view]], draws, ())
