@@ -82,6 +82,13 @@ def test_a_grey_video_is_no_mosaic_and_the_user_is_told(tmp_path, capsys):
     assert not capsys.readouterr().err
 
 
+def test_a_folders_name_never_decides_in_silence_against_the_pixels(tmp_path, capsys):
+    grey = cubes(1, height=160, width=200)
+    assert_frames(read_sequence(store(tmp_path / "hsi" / "walk", grey[..., 0])), grey)
+    assert read_sequence(store(tmp_path / "car" / "HSI", grey[..., 0])).frames[0].shape[2] == 16
+    assert "for its folder's name alone" in capsys.readouterr().err
+
+
 def test_other_regular_patterns_are_no_mosaic():
     noise = np.random.default_rng(0).normal(100, 5, (240, 320))
     y, x = np.indices(noise.shape)
@@ -312,6 +319,8 @@ def test_a_simulated_scene_survives_the_2020_layout(tmp_path):
     assert (read_sequence(folder).wavelengths == scene.spectral.wavelengths).all()
     with pytest.raises(UserError, match="exists already"):
         write_sequence(folder, scene.views)
+    with pytest.raises(UserError, match="not 3 bands"):
+        write_sequence(tmp_path / "other", {"spectral": scene.colour})
 
 
 def test_the_2023_layout(tmp_path):

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from PIL import Image
 
@@ -116,18 +117,29 @@ def write_sequence(folder: str | Path, views: Mapping[str, Sequence]) -> None:
     """A new folder in the 2020 layout, without loss, from 16 bands of 8 or 16 bits and pictures."""
     if (folder := Path(folder)).exists():
         raise UserError(f"{folder} exists already. Choose a new folder.")
-    for view, sequence in views.items():
-        (home := folder / _WRITTEN[view]).mkdir(parents=True)
-        for number, frame in enumerate(sequence.frames, 1):
-            image = FOUR_BY_FOUR.image(frame) if view == "spectral" else frame
-            Image.fromarray(image).save(home / f"{number:04d}.png", compress_level=1)
-        if sequence.truth is None:
-            write_boxes(home / FIRST_BOX_NAME, sequence.first_box[None])
-        else:
-            write_boxes(home / "groundtruth_rect.txt", sequence.truth)
-        for name, words in (
-            (ATTRIBUTES_NAME, sequence.attributes),
-            (WAVELENGTHS_NAME, sequence.wavelengths),
-        ):
-            if words is not None and len(words):
-                (home / name).write_text(" ".join(map(str, words)), encoding="utf-8")
+    first = views["spectral"].frames[0]
+    if first.shape[2] != FOUR_BY_FOUR.bands or first.dtype.kind != "u":
+        raise UserError(
+            "The 2020 layout holds 16 bands of 8 or 16 bits, "
+            f"not {first.shape[2]} bands of {first.dtype}."
+        )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:  # whole, or absent
+        for view, sequence in views.items():
+            _write_view(Path(scratch, "draft", _WRITTEN[view]), sequence, view == "spectral")
+        Path(scratch, "draft").rename(folder)
+
+
+def _write_view(home: Path, sequence: Sequence, as_mosaics: bool) -> None:
+    home.mkdir(parents=True)
+    for number, frame in enumerate(sequence.frames, 1):
+        image = FOUR_BY_FOUR.image(frame) if as_mosaics else frame.squeeze()
+        Image.fromarray(image).save(home / f"{number:04d}.png", compress_level=1)
+    if sequence.truth is None:
+        write_boxes(home / FIRST_BOX_NAME, sequence.first_box[None])
+    else:
+        write_boxes(home / "groundtruth_rect.txt", sequence.truth)
+    lists = {ATTRIBUTES_NAME: sequence.attributes, WAVELENGTHS_NAME: sequence.wavelengths}
+    for name, words in lists.items():
+        if words is not None and len(words):
+            (home / name).write_text(" ".join(map(str, words)), encoding="utf-8")

@@ -191,12 +191,17 @@ def _which_mosaic(image: np.ndarray, home: Path, file: Path) -> str:
     """The benchmark's folder names say. Otherwise the pixels do, and the user is told."""
     seen, strength = seen_in(image)
     choose = f"--mosaic {', '.join(MOSAICS)}"
-    for folder in (home, home.parent):
+    # A sequence's frames are in HSI itself, but a camera's folder holds many sequences.
+    for folder in (home,) if home.parent.name.lower() == "hsi" else (home, home.parent):
         if named := FOLDER_MOSAICS.get(folder.name.lower()):
             if strength >= PATTERNED and (seen == "5x5") != (named == "5x5"):
                 raise UserError(
                     f"A folder named {folder.name} holds {named} mosaics, but {file} looks like "
                     f"a {seen} one. Say which it is: {choose}."
+                )
+            if strength < PLAIN:
+                notice(
+                    f"{file} is read as a {named} mosaic for its folder's name alone ({choose})."
                 )
             return named
     if strength >= PATTERNED:
