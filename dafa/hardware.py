@@ -9,6 +9,8 @@ import torch
 from dafa.errors import UserError, check_device
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+INT8 = "int8"  # only inside a trained Faster R-CNN; all else is then in fp32
+DTYPES[INT8] = torch.float32
 WIDE = 1024  # channels
 
 
@@ -32,7 +34,7 @@ class Hardware:
         return torch.device(self.device).type
 
     def autocast(self) -> torch.autocast:
-        reduced = self.precision != "fp32"
+        reduced = DTYPES[self.precision] != torch.float32
         return torch.autocast(self.kind, DTYPES[self.precision] if reduced else None, reduced)
 
     def for_heads(self, dim: int = 0) -> Self:

@@ -13,12 +13,13 @@ from synthetic import random_source, run_of
 from dafa.bench.plain import PlainDafaG, random_head, random_models
 from dafa.boxes import Detections
 from dafa.data.dataset import Video
+from dafa.errors import UserError
 from dafa.experiments.timing import Decoded
 from dafa.experiments.variants import DAFA_F, DAFA_G, MAMBA, MEGA
 from dafa.hardware import Hardware
 from dafa.inference.proposing import LiveProposals, Proposer
 from dafa.inference.video import VideoRun
-from dafa.models import head, layers, rpn
+from dafa.models import head, int8, layers, rpn
 from dafa.models.aggregation import TransformerAttention
 from dafa.models.design import HeadSize
 from dafa.models.geometry import GeometryBias
@@ -156,3 +157,34 @@ def test_an_exported_module_holds_only_standard_operators():
     with torch.no_grad():
         program = torch.export.export(layers.Linear(4, 2), (torch.ones(3, 4),))
     assert "aten.linear" in str(program.graph) and "mkldnn" not in str(program.graph)
+
+
+@pytest.mark.skipif(not layers.ONEDNN_CONVOLUTIONS, reason="int8 needs an x86 CPU")
+@pytest.mark.parametrize("backbone", ["resnet18", "resnext50"])
+@torch.no_grad()
+def test_int8_is_near_fp32_and_no_frame_depends_on_its_batch(backbone):
+    _, detector = random_models(ProposerSettings(3, backbone, True, 0, 64, 96, 8, 4, 2, 8))
+    twin = int8.in_int8(detector)
+    images = torch.randint(256, (2, 64, 96, 3), generator=torch.Generator().manual_seed(0))
+    images[1] = images[1] // 8 + 100
+
+    def outputs(model, batch):
+        maps = model.backbone(batch)
+        pooled = model.backbone.conv5(maps)[..., :2, :2].flatten(1)
+        return maps, model.rpn.hidden(maps), model.embed(pooled[:, None])
+
+    triples = outputs(detector, images), outputs(twin, images), outputs(twin, images[1:])
+    for exact, rounded, alone in zip(*triples, strict=True):
+        assert 0 < (rounded - exact).norm() < 0.08 * exact.norm()
+        torch.testing.assert_close(alone[0], rounded[1], atol=1e-3 * exact.abs().max(), rtol=0)
+
+    proposer = Proposer(detector, Hardware("cpu", "int8"))
+    assert next(proposer.stream(noise_video(96, 64), [0, 1])).valid.all()
+
+
+def test_int8_is_refused_where_it_cannot_run(monkeypatch):
+    monkeypatch.setattr(int8, "ONEDNN_CONVOLUTIONS", ())
+    with pytest.raises(UserError, match="needs an x86 CPU"):
+        int8.in_int8(
+            random_models(ProposerSettings(3, "resnet18", False, 1, 64, 96, 8, 4, 2, 8))[1]
+        )

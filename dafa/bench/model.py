@@ -15,7 +15,7 @@ from dafa.data.dataset import Video
 from dafa.data.generator import generate
 from dafa.experiments.timing import Decoded
 from dafa.experiments.variants import DAFA_F, DAFA_G, SINGLE_FRAME, Variant
-from dafa.hardware import Hardware
+from dafa.hardware import INT8, Hardware
 from dafa.inference.proposing import LiveProposals, Proposer
 from dafa.inference.video import VideoRun
 from dafa.memory.store import Entries
@@ -74,7 +74,7 @@ def run(setup: Setup) -> Iterator[Result]:
 def _least_speed_up(hardware: Hardware) -> float | None:
     if hardware.kind != "cpu":
         return None
-    return 3 if hardware.precision != "fp32" else 1.8 if ONEDNN_PRODUCTS else 1.4
+    return {"fp32": 1.8 if ONEDNN_PRODUCTS else 1.4, INT8: 2}.get(hardware.precision, 3)
 
 
 def _clip(settings: ProposerSettings) -> Video:

@@ -14,7 +14,7 @@ from dafa.footage.comparing import Scorer, known_clips
 from dafa.footage.defaults import DEFAULT_MODEL
 from dafa.footage.detectors import PretrainedDetector
 from dafa.footage.detr import DetrProposer
-from dafa.hardware import Hardware
+from dafa.hardware import INT8, Hardware
 from dafa.inference.proposing import Proposer, StoredProposals
 from dafa.inference.video import VideoRun
 from dafa.metrics.intervals import Estimate
@@ -30,7 +30,9 @@ def run(setup: Setup) -> Iterator[Result]:
         yield Skipped("mAP in reduced precision", "it is not faster here, so it is not used")
         return
     yield from _trained_here(setup)
-    if not setup.tiny and (clips := setup.real("video/val.json")):
+    if setup.hardware.precision == INT8:
+        yield Skipped("Change in `dafa detect`'s mAP", "DETR has no int8 form")
+    elif not setup.tiny and (clips := setup.real("video/val.json")):
         yield _pretrained(setup, read_truth(clips))
     else:
         yield Skipped("Change in `dafa detect`'s mAP", "it needs video/val.json in --data")

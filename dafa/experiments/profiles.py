@@ -177,7 +177,7 @@ _CHOICES = {
     "split": ("val", "dev"),
     "camera": ("VIS", "NIR", "RedNIR"),
     "tracker_size": ("tiny", "small", "full"),
-    "precision": ("auto", "fp32", "bf16", "fp16"),
+    "precision": ("auto", "fp32", "bf16", "fp16", "int8"),
 }
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 

@@ -12,7 +12,7 @@ from dafa.experiments.datasets import Part
 from dafa.experiments.pretrained import load_weights
 from dafa.experiments.sources import imported_by
 from dafa.experiments.variants import Variant
-from dafa.hardware import DTYPES
+from dafa.hardware import DTYPES, INT8
 from dafa.inference.proposing import StoredProposals
 from dafa.models.faster_rcnn import FasterRCNN
 from dafa.models.head import Head
@@ -139,7 +139,8 @@ class StagedChain(Chain):
         own = _key(link, parents, (settings, self.hardware.precision), *modules)
         if self.profile.precision != "auto" or self.cache.path(own).exists():
             return own
-        others = (_key(link, parents, (settings, precision), *modules) for precision in DTYPES)
+        chosen_by_auto = (precision for precision in DTYPES if precision != INT8)
+        others = (_key(link, parents, (settings, one), *modules) for one in chosen_by_auto)
         return next((key for key in others if self.cache.path(key).exists()), own)
 
     def _head_key(self, variant: Variant, seed: int) -> Key:

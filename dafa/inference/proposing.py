@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from dafa.data.dataset import Dataset, Video
-from dafa.hardware import DTYPES, Hardware
+from dafa.hardware import DTYPES, INT8, Hardware
 from dafa.models import flow, images
 from dafa.models.faster_rcnn import FasterRCNN
+from dafa.models.int8 import in_int8
 from dafa.models.layers import for_inference
 from dafa.models.proposals import Proposals
 from dafa.progress import progress
@@ -54,6 +55,8 @@ class Proposer:
 
     @cached_property
     def _running(self) -> FasterRCNN:
+        if self.hardware.precision == INT8:
+            return in_int8(self.detector)
         return for_inference(self.detector, DTYPES[self.hardware.precision])
 
     def stream(self, video: Video, frames: Sequence[int], batch: int = 0) -> Iterator[Proposals]:
