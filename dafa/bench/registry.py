@@ -12,5 +12,6 @@ BENCHMARKS = {
     "detect": "`dafa detect`, beside the bare detector",
     "widgets": "each control of each widget",
     "report": "assembling the report",
+    "tracking": "BAE-Net, beside the same network run on one crop for each candidate",
     "tracking_data": "reading, simulating and scoring tracking sequences, and the band explorer",
 }

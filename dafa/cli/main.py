@@ -13,6 +13,7 @@ COMMANDS = {
     "lab": "open the notebooks in JupyterLab",
     "detect": "detect objects in your own video",
     "train": "train a model on your own labelled videos or stills",
+    "track": "follow one object through a video or a hyperspectral sequence",
     "evaluate": "score a file of predictions",
     "bench": "time the project's work on this machine",
     "baseline": "compare a quick report with the committed baseline, or renew that",

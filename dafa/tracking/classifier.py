@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from dafa.models.layers import Linear
+
 
 class Classifier(nn.Module):
     """Three fully connected layers. A score above 0 says "target"."""
@@ -11,7 +13,7 @@ class Classifier(nn.Module):
     def __init__(self, features: int, hidden: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Linear(features, hidden),
+            Linear(features, hidden),
             nn.ReLU(),
             nn.Linear(hidden, hidden),
             nn.ReLU(),

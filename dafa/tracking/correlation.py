@@ -45,7 +45,7 @@ class CorrelationTracker:
 
     def _report(self, found: bool) -> Step:
         scores = np.array([1 if found else -1], np.float32)
-        return Step(self.box, self.box[None], scores, np.full(3, 1 / 3), np.arange(3)[None])
+        return Step(self.box, self.box[None], scores, np.full(3, 1 / 3), np.arange(3)[None], found)
 
 
 def _bgr(frame: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from dafa.models.layers import Linear
+
 CELLS = 9
 HIDDEN_CELLS = 3
 
@@ -12,9 +14,7 @@ class MaskGenerator(nn.Module):
 
     def __init__(self, features: int, hidden: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
-            nn.Linear(features, hidden), nn.ReLU(), nn.Linear(hidden, CELLS)
-        )
+        self.layers = nn.Sequential(Linear(features, hidden), nn.ReLU(), nn.Linear(hidden, CELLS))
 
     def forward(self, features: Tensor) -> Tensor:
         """Features (..., 9, C) to masks (..., 9)."""

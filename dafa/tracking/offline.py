@@ -140,8 +140,8 @@ def _two_frames(sequence: Sequence, rng: Generator) -> list[View]:
     labelled = np.flatnonzero((truth[:, 2:] > 0).all(1))
     if len(labelled) < 2:
         raise UserError(f"To train attention, {sequence.name} needs boxes in two frames or more.")
-    first = rng.integers(len(labelled) - 1)
-    second = min(first + rng.integers(1, FRAME_GAP + 1), len(labelled) - 1)
+    first = int(rng.integers(len(labelled) - 1))
+    second = min(first + int(rng.integers(1, FRAME_GAP + 1)), len(labelled) - 1)
     pair = labelled[[first, second]].tolist()
     return [(sequence.frames[at], corners(truth[at])) for at in pair]
 

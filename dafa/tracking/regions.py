@@ -1,8 +1,9 @@
 """The part of a frame round the target, rescaled so that the target has a fixed size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -80,6 +81,19 @@ def cut(
     )
     pixels = pad(scale(seen[0].permute(1, 2, 0)), (0, 0, before[0], after[0], before[1], after[1]))
     return Region(pixels, low - before / zoom, zoom)
+
+
+def disturbed(region: Region, box: np.ndarray, degrees: float, blur: float) -> Region:
+    """The region turned round the centre of `box`, and blurred by `blur` of its own pixels."""
+    centre, _ = centre_and_sides(region.locate(box))
+    turn = cv2.getRotationMatrix2D((0, 0), degrees, 1)
+    turn[:, :2] *= region.zoom[:, None] / region.zoom  # its pixels need not be square
+    turn[:, 2] = (np.eye(2) - turn[:, :2]) @ (centre - 0.5)
+    planes = region.pixels.permute(2, 0, 1).contiguous().numpy()
+    turned = [cv2.warpAffine(plane, turn, plane.shape[::-1]) for plane in planes]
+    if blur:
+        turned = [cv2.GaussianBlur(plane, (0, 0), blur) for plane in turned]
+    return replace(region, pixels=torch.from_numpy(np.stack(turned, -1)))
 
 
 def _floats(pixels: np.ndarray) -> Tensor:

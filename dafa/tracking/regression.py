@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dafa.models.box_coding import decode, encode
 
-ALPHA = 100.0
+ALPHA = 1000.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,12 @@ def candidates(
     return box_at(moved, sides * scale_step ** steps[:, 2:])
 
 
+def sweep(box: np.ndarray, count: int, shift: float, rng: Generator) -> np.ndarray:
+    """Boxes of the target's size, spread evenly up to `shift` target sizes away."""
+    centre, sides = centre_and_sides(box)
+    return box_at(centre + shift * np.sqrt(sides.prod()) * rng.uniform(-1, 1, (count, 2)), sides)
+
+
 def positives(box: np.ndarray, count: int, rng: Generator, least: float = 0.7) -> np.ndarray:
     """Boxes whose IoU with the target is at least `least`."""
     centre, sides = centre_and_sides(box)
@@ -38,7 +44,8 @@ def negatives(
     """Boxes all over `bounds` whose IoU with the target is at most `most`."""
     centre, sides = centre_and_sides(box)
     drawn = 4 * count + 64
-    centres = rng.uniform(bounds[:2] + sides / 2, bounds[2:] - sides / 2, (drawn, 2))
+    middle, extent = centre_and_sides(bounds)
+    centres = middle + (extent - sides) * rng.uniform(-0.5, 0.5, (drawn, 2))
     boxes = box_at(centres, sides * 1.3 ** rng.uniform(-1, 1, (drawn, 1)))
     # A third lie on the target at the wrong size, or it would shrink to its most telling part.
     near = centre + sides * rng.normal(0, 0.2, (drawn, 2))

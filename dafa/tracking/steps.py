@@ -14,6 +14,7 @@ class Step:
     scores: np.ndarray  # (G,)
     band_weights: np.ndarray  # (L,)
     groups: np.ndarray  # (G, 3)
+    found: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,124 @@
+"""BAE-Net's speed, beside the same tracker when its network runs on one crop for each box."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from time import perf_counter
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
+
+from dafa.bench.results import Figure, Ratio, Result
+from dafa.bench.setup import Job, Seconds, Setup
+from dafa.hardware import Hardware
+from dafa.models.roi_align import roi_align
+from dafa.tracking.features import BINS, CONTEXT, STRIDE, Extractor, FeatureMaps, with_context
+from dafa.tracking.grouping import choose_grouping
+from dafa.tracking.online import OnlineTracker
+from dafa.tracking.regions import Region
+from dafa.tracking.sampling import centre_and_sides
+from dafa.tracking.sequence import Sequence, corners
+from dafa.tracking.settings import TrackerSettings
+from dafa.tracking.simulator import SimulationSettings, simulate
+from dafa.tracking.trackers import track
+from dafa.tracking.variants import SIZES
+
+FRAMES, HEIGHT, WIDTH = 50, 256, 512  # the HOT benchmark's frame
+CROPS = 64  # in a batch, which then stays in the processor's cache
+
+
+class CropExtractor(Extractor):
+    """As VITAL does: every box is cut out, at the scale of the shared pass, and run by itself."""
+
+    def __init__(self, settings: TrackerSettings, hardware: Hardware) -> None:
+        super().__init__(settings.weights, hardware)
+        self.cells = max(round(settings.target_size * CONTEXT / STRIDE), 1)
+
+    def __call__(self, region: Region, groups: np.ndarray) -> FeatureMaps:
+        if self.statistics is None:
+            super().__call__(region, groups)
+        return Crops(region, self.images(region, groups), self.dtype, self)
+
+    def features(self, image: Tensor, boxes: Tensor) -> Tensor:
+        """Boxes (N, 4), as a centre and half sides from -1 to 1, to features (N, 9, C)."""
+        side = self.cells * STRIDE
+        placing = torch.cat([boxes[:, 2:].diag_embed(), boxes[:, :2, None]], 2)
+        grid = affine_grid(placing, [len(boxes), 3, side, side], align_corners=False)
+        maps = self.maps(
+            grid_sample(image.expand(len(boxes), -1, -1, -1), grid, align_corners=False)
+        )
+        whole = boxes.new_tensor([0, 0, self.cells, self.cells]).expand(len(boxes), 1, 4)
+        return roi_align(maps, whole, BINS).flatten(1, 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Crops(FeatureMaps):
+    """Its `maps` are the groups' images themselves."""
+
+    extractor: CropExtractor
+
+    def pool(self, boxes: np.ndarray) -> Tensor:
+        centre, sides = centre_and_sides(self.region.locate(with_context(boxes)))
+        size = np.array(self.maps.shape[:1:-1])
+        placed = torch.from_numpy(np.concatenate([2 * centre / size - 1, sides / size], -1))
+        placed = placed.to(self.maps).expand(len(self.maps), -1, -1)
+        features = [
+            torch.cat([self.extractor.features(image, batch) for batch in own.split(CROPS)])
+            for image, own in zip(self.maps, placed, strict=True)
+        ]
+        return torch.stack(features).to(self.dtype)
+
+
+def run(setup: Setup) -> Iterator[Result]:
+    count, height, width = setup.size((FRAMES, HEIGHT, WIDTH), (2, 32, 32))
+    settings = setup.size(TrackerSettings(), replace(SIZES["tiny"], attention_steps=1))
+    note = f"16 bands of {width} x {height}, simulated"
+
+    sequence = simulate("test", 0, SimulationSettings(count, height, width)).spectral.loaded()
+    for hardware in dict.fromkeys([setup.hardware, replace(setup.hardware, precision="fp32")]):
+        whole = partial(track, sequence, settings=settings, hardware=hardware)
+        first = partial(track, sequence.cut(0, 1), settings=settings, hardware=hardware)
+        seconds = setup.time({"first": first, "whole": whole}, repeats=1)
+        yield Figure(
+            f"BAE-Net, {hardware.precision}",
+            count / seconds["whole"],
+            "frames a second",
+            at_least=5,
+            note=f"{count} frames, with the first one's training and every update; {note}",
+        )
+        yield Figure(f"BAE-Net's first frame, {hardware.precision}", seconds["first"], "s")
+
+    few = sequence.cut(0, settings.update_interval + 1)
+    extractors = (
+        Extractor(settings.weights, setup.hardware),
+        CropExtractor(settings, setup.hardware),
+    )
+    shared, crops = (partial(_seconds_a_frame, few, one, settings) for one in extractors)
+    seconds = setup.time({"shared": shared, "crops": crops}, repeats=1, warm_up=False)
+    yield Ratio(
+        "A frame of BAE-Net",
+        seconds["shared"],
+        "one crop for each box",
+        seconds["crops"],
+        at_least=10,
+        note=f"the {len(few.frames) - 1} frames after the first, with their update; {note}",
+    )
+
+    def tracking(scale: int) -> Job:
+        frames = simulate("test", 0, SimulationSettings(setup.size(20, 1) * scale, height, width))
+        return partial(track, frames.colour.loaded(), settings=settings, hardware=setup.hardware)
+
+    yield setup.growth("VITAL", f"{setup.size(20, 1)} colour frames", tracking, repeats=1)
+
+
+def _seconds_a_frame(sequence: Sequence, extract: Extractor, settings: TrackerSettings) -> Seconds:
+    (first, *rest), box = sequence.frames, corners(sequence.first_box)
+    grouping = choose_grouping(first, box, None, settings, 0, extract.hardware)
+    tracker = OnlineTracker(first, box, grouping, extract, True, settings, 0)
+    began = perf_counter()
+    for frame in rest:
+        tracker.step(frame)
+    extract.hardware.wait()
+    return Seconds((perf_counter() - began) / len(rest))
