@@ -1,0 +1,179 @@
+"""Whole trackers, from Python and from `dafa track`."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from dafa.cli.main import main
+from dafa.errors import UserError
+from dafa.tracking.attention import make_attention
+from dafa.tracking.metrics import overlaps, score
+from dafa.tracking.reading import read_boxes, read_sequence, write_boxes
+from dafa.tracking.sequence import Frames, Sequence
+from dafa.tracking.trackers import SMALL, TRACKERS, TrackerSettings, start, track
+
+QUICK = replace(SMALL, attention_steps=2, first_steps=30, first_negatives=600, first_views=2)
+
+
+def moving(corners, side=16, bands=3, hidden=()):
+    """A textured square at these top left corners, on a quieter background of 96 x 64."""
+    rng = np.random.default_rng(0)
+    ground = rng.integers(60, 110, (16, 24, bands)).repeat(4, 0).repeat(4, 1)
+    sprite = rng.integers(120, 256, (4, 4, bands)).repeat(4, 0).repeat(4, 1)[:side, :side]
+    frames = np.tile(np.pad(ground, ((0, 0), (0, 99), (0, 0))), (len(corners), 1, 1, 1))
+    for number, (x, y) in enumerate(corners):
+        if number not in hidden:
+            frames[number, y : y + side, x : x + side] = sprite
+    truth = np.array([[x, y, side, side] for x, y in corners], float)
+    return Sequence("square", Frames.of(frames[:, :, :96].astype(np.uint8)), truth, truth[0])
+
+
+DIAGONAL = [(20 + 2 * step, 14 + step) for step in range(8)]
+
+
+def centre_errors(sequence, boxes):
+    difference = boxes - sequence.truth
+    return np.hypot(*(difference[:, :2] + difference[:, 2:] / 2).T)
+
+
+@pytest.mark.parametrize("bands", [1, 7])
+@pytest.mark.parametrize("tracker", TRACKERS)
+def test_every_tracker_follows_grey_video_and_cubes(tracker, bands):
+    sequence = moving(DIAGONAL, bands=bands)
+    result = track(sequence, tracker, settings=QUICK)
+    assert result.boxes[0].tolist() == sequence.first_box.tolist()
+    assert overlaps(sequence.truth, result.boxes).min() > 0.5
+
+
+@pytest.mark.parametrize(
+    ("bands", "changes", "groups"),
+    [
+        (4, {}, 1),
+        (16, {"attention_form": "squeeze-excitation"}, 5),
+        (9, {"ensemble": "one"}, 1),
+        (9, {"ensemble": "weighted", "grouping": "random"}, 3),
+    ],
+)
+def test_a_track_describes_its_groups(bands, changes, groups):
+    settings = replace(QUICK, **changes)
+    result = track(moving(DIAGONAL[:3], bands=bands), settings=settings)
+    assert result.weak_boxes.shape == (3, groups, 4)
+    np.testing.assert_allclose(result.band_weights.sum(1), 1, rtol=1e-5)
+    assert len(set(result.groups[-1].ravel())) == 3 * groups
+    say = np.exp(result.scores) if settings.ensemble == "weighted" else np.ones((3, groups))
+    expected = (result.weak_boxes * say[..., None]).sum(1) / say.sum(1, keepdims=True)
+    np.testing.assert_allclose(result.boxes, expected, atol=1e-3)
+
+
+def test_a_given_attention_decides_the_groups():
+    attention, sequence = make_attention("squeeze-excitation", 7), moving(DIAGONAL[:2], bands=7)
+    with torch.no_grad():
+        attention.excite[-1].weight.zero_()
+        attention.excite[-1].bias.copy_(torch.tensor([1, 0, 3, -2, 2, -1, 4]))
+    groups = track(sequence, settings=QUICK, attention=attention).groups
+    assert groups.tolist() == [[[6, 2, 4], [0, 1, 5]]] * 2
+    with pytest.raises(UserError, match="for 7 bands, but a frame has 9"):
+        track(moving(DIAGONAL, bands=9), attention=attention)
+
+
+def test_the_seed_alone_decides_a_track():
+    sequence, state = moving(DIAGONAL[:3], bands=6), torch.get_rng_state()
+    first = track(sequence, settings=QUICK).boxes
+    assert torch.equal(state, torch.get_rng_state())
+    deeper = sequence.frames.converted(lambda frame: frame.astype(np.uint16) * 256)
+    again = track(replace(sequence, frames=deeper, truth=None), settings=QUICK).boxes
+    np.testing.assert_array_equal(again, first)
+    assert not np.array_equal(track(sequence, settings=QUICK, seed=1).boxes, first)
+
+
+def test_a_hidden_target_is_found_again_out_of_the_usual_reach():
+    sequence = moving([(20, 20)] * 7 + [(42, 24)] * 3, hidden=range(3, 7))
+    result = track(sequence, "vital", settings=QUICK)
+    assert result.scores[3:7].max() < result.scores[7:].min()
+    assert centre_errors(sequence, result.boxes)[7:].max() < 3
+
+
+def test_a_box_of_a_few_pixels_is_followed_and_stays_small():
+    sequence = moving([(20 + step, 14) for step in range(8)], side=3)
+    boxes = track(sequence, settings=QUICK).boxes
+    assert centre_errors(sequence, boxes).max() < 1.5
+    assert boxes[:, 2:].max() < 5
+
+
+@pytest.mark.parametrize("tracker", ["bae-net", "kcf", "csrt"])
+def test_a_target_may_leave_the_frame(tracker):
+    sequence = moving([(66 + 4 * step, 20) for step in range(12)])
+    boxes = track(sequence, tracker, settings=QUICK).boxes
+    assert centre_errors(sequence, boxes)[:4].max() < 6
+    assert np.isfinite(boxes).all()
+    assert (boxes[:, 2:] > 0).all()
+
+
+@pytest.mark.parametrize("tracker", ["bae-net", "kcf", "csrt"])
+@pytest.mark.parametrize("box", [(9, 9, 1, 1), (-8, -8, 10, 10), (0, 0, 96, 64), (2, 30, 90, 1)])
+def test_odd_boxes_on_blank_frames(tracker, box):
+    blank = Sequence("blank", Frames.of(np.zeros((2, 64, 96, 4), np.float32)), None, np.array(box))
+    boxes = track(blank, tracker, settings=replace(QUICK, first_steps=1, target_size=16)).boxes
+    assert np.isfinite(boxes).all()
+    assert (boxes[:, 2:] > 0).all()
+
+
+@pytest.mark.parametrize("box", [(96, 0, 5, 5), (4, 4, 0, 5), (9, 9, -5, -5), (np.nan, 0, 5, 5)])
+def test_a_first_box_needs_area_inside_the_frame(box):
+    with pytest.raises(UserError, match="no area inside the first frame, which is 96 x 64"):
+        start(moving(DIAGONAL).frames[0], np.array(box))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    sequence = moving(DIAGONAL[:4])
+    write_boxes(tmp_path / "square" / "groundtruth_rect.txt", sequence.truth)
+    for number, frame in enumerate(sequence.frames):
+        Image.fromarray(frame).save(tmp_path / "square" / f"{number}.png")
+    return tmp_path / "square"
+
+
+def test_the_command_writes_what_python_returns(folder, tmp_path):
+    out = tmp_path / "results" / "square.txt"
+    arguments = ["track", str(folder), "--out", str(out), "--seed", "2", "-p", "first_steps", "20"]
+    assert main(arguments) == 0
+    expected = track(read_sequence(folder), settings=TrackerSettings(first_steps=20), seed=2)
+    np.testing.assert_allclose(read_boxes(out), expected.boxes, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("out", "options", "cause"),
+    [
+        ("out.txt", ["--box", "200,10,8,8"], "outside the first frame"),
+        ("out.txt", ["-p", "candidates", "many"], "candidates must be a whole number"),
+        ("out.txt", ["-p", "shift", "nan"], "shift must be above 0"),
+        ("out.txt", ["-p", "speed", "1"], "Unknown setting 'speed'"),
+        ("out.txt", ["--seed", "-1"], "seed must be 0 or more"),
+        ("2.png", [], "would replace an input"),
+        ("groundtruth_rect.txt", ["--box", "60,40,8,8"], "would replace a sequence's labels"),
+        (".", [], "is a folder"),
+    ],
+)
+def test_the_command_names_a_mistake_and_changes_nothing(folder, capsys, out, options, cause):
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    assert main(["track", str(folder), "--out", str(folder / out), *options]) == 2
+    assert cause in capsys.readouterr().err
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+
+def test_vital_follows_a_real_pedestrian_behind_a_pole(real_data):
+    jogging = real_data / "spectral" / "colour_tracking" / "Jogging"
+    sequence = read_sequence(jogging, target=1).cut(0, 110)
+    boxes = track(sequence, "vital").boxes
+    assert score(sequence.truth, boxes).auc > 0.6
+    assert overlaps(sequence.truth, boxes)[-15:].mean() > 0.5
+
+
+def test_bae_net_follows_the_car_in_seven_real_bands(real_data):
+    clear = read_sequence(real_data / "spectral" / "video_fluxdata7").cut(4, 8)
+    result = track(clear)
+    assert result.groups.shape == (4, 2, 3)
+    assert overlaps(clear.truth, result.boxes).min() > 0.5
