@@ -65,7 +65,7 @@ class Profile:
     sequence_width: int = 192
     noise_bands: int = 3
     train_sequences: int = 8
-    test_sequences: int = 4
+    test_sequences: int = 6
     attention_steps: int = 60
     tracker_size: str = "small"
     results: str = ""
@@ -134,10 +134,11 @@ PROFILES = {
         large_share=1.0,
         seeds=3,
         table_5_seeds=8,
-        sequence_length=40,
+        sequence_length=32,
         train_sequences=16,
-        test_sequences=12,
+        test_sequences=20,
         attention_steps=120,
+        tracker_size="full",
     ),
     "paper": replace(
         _QUICK,

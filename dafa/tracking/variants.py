@@ -14,9 +14,12 @@ SIZES = {
     "full": TrackerSettings(),
     "small": SMALL,
     "tiny": TrackerSettings(
+        attention_steps=2,
         target_size=16,
         hidden=16,
         candidates=32,
+        close_candidates=16,
+        first_views=1,
         first_positives=40,
         first_negatives=100,
         first_steps=5,
