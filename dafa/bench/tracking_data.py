@@ -11,7 +11,7 @@ from PIL import Image
 
 from dafa.bench.results import SCALE, Figure, Result
 from dafa.bench.setup import Job, Setup
-from dafa.bench.widgets import INSTANT, _change
+from dafa.bench.widgets import INSTANT, time_change
 from dafa.tracking.box_files import write_boxes
 from dafa.tracking.comparing import Truth
 from dafa.tracking.explorer import band_explorer
@@ -82,7 +82,7 @@ def run(setup: Setup) -> Iterator[Result]:
             ("view", explorer.view, [value for _, value in explorer.view.options[1:10]]),
         ):
             chosen = list(values)[: setup.size(None, 1)]
-            milliseconds = 1000 * median(_change(explorer, control, v) for v in chosen)
+            milliseconds = 1000 * median(time_change(explorer, control, v) for v in chosen)
             work = f"{explorer.title}: {name}, {source}"
             yield Figure(work, milliseconds, "ms", at_most=INSTANT, note=note)
 

@@ -30,7 +30,7 @@ def run(setup: Setup) -> Iterator[Result]:
     note = f"{len(wide[SCALE].runs(DAFA_G)(0).memory)} entries in memory"
     for explorer, name, control, values in _moves(wide[SCALE]):
         chosen = list(values)[: setup.size(None, 1)]
-        milliseconds = 1000 * median(_change(explorer, control, value) for value in chosen)
+        milliseconds = 1000 * median(time_change(explorer, control, value) for value in chosen)
         # A new video is run through the model, which is no matter of drawing.
         target = None if name == "video" else INSTANT
         yield Figure(f"{explorer.title}: {name}", milliseconds, "ms", at_most=target, note=note)
@@ -86,7 +86,7 @@ def _moves(study: Study) -> Iterator[Moves]:
     yield results, "video", results.video, videos
 
 
-def _change(explorer: Explorer, control: ui.Widget, value: object) -> float:
+def time_change(explorer: Explorer, control: ui.Widget, value: object) -> float:
     start = perf_counter()
     if value is None:
         control.click()
