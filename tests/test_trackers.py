@@ -152,7 +152,7 @@ def test_the_command_writes_what_python_returns(folder, tmp_path):
         ("out.txt", ["-p", "shift", "nan"], "shift must be above 0"),
         ("out.txt", ["-p", "speed", "1"], "Unknown setting 'speed'"),
         ("out.txt", ["--seed", "-1"], "seed must be 0 or more"),
-        ("2.png", [], "would replace an input"),
+        ("2.png", [], "would replace the input"),
         ("groundtruth_rect.txt", ["--box", "60,40,8,8"], "would replace a sequence's labels"),
         (".", [], "is a folder"),
     ],

@@ -114,8 +114,8 @@ def test_the_sheet_shows_every_class_first(labels):
 @pytest.mark.parametrize(
     ("out", "message"),
     [
-        ("classes.txt", "would replace an input"),
-        ("labels/../images/clip_0003/0002.jpg", "would replace an input"),
+        ("classes.txt", "would replace the input"),
+        ("labels/../images/clip_0003/0002.jpg", "would replace the input"),
         ("images", "it is a folder"),
         ("classes.txt/model.safetensors", "Cannot write"),
     ],

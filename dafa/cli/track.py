@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dafa.cli.options import add_parameters
-from dafa.cli.train import _check_output
+from dafa.data.output_paths import check_writable
 from dafa.errors import UserError, check_device
 from dafa.tracking.settings import TRACKERS, TrackerSettings
 
@@ -45,9 +45,7 @@ def _check_result_file(out: Path, inputs: Iterable[Path]) -> None:
     """Labels are safe even where this run does not read them, as with another target's."""
     from dafa.tracking import reading
 
-    if out.is_dir():
-        raise UserError(f"Cannot write {out}: it is a folder.")
     names = (reading.FIRST_BOX_NAME, reading.ATTRIBUTES_NAME, reading.WAVELENGTHS_NAME)
     if out.exists() and (reading.TRUTH_NAME.fullmatch(out.name) or out.name.lower() in names):
         raise UserError(f"Writing {out} would replace a sequence's labels. Choose another name.")
-    _check_output(out, inputs)
+    check_writable(out, inputs)

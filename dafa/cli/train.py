@@ -2,12 +2,11 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryFile
 
 from dafa.cli.options import add_parameters, profile_settings
 from dafa.data.files import SHEET_SUFFIX
+from dafa.data.output_paths import check_writable
 from dafa.data.read import FolderSummary, check_folder, input_paths, parsing_once
 from dafa.errors import UserError
 from dafa.experiments.profiles import PROFILES, load_profile
@@ -34,7 +33,7 @@ def run(args: Namespace) -> None:
         inputs.append(Path(profile.weights, f"{profile.backbone}.safetensors"))
     found = check_folder(data, stills=profile.stills)
     for path in (out, sheet):
-        _check_output(path, inputs)
+        check_writable(path, inputs)
 
     # After the checks, so that a mistake is reported sooner.
     from dafa.experiments import own_data
@@ -57,18 +56,6 @@ def run(args: Namespace) -> None:
     save_model(model, out)
     print(f"Wrote {out}. Run it with: dafa detect VIDEO --model {out} --out FILE")
     print(f"\n{scores.by_class.to_string()}\n\n{scores}")
-
-
-def _check_output(path: Path, inputs: Iterable[Path]) -> None:
-    if path.exists():
-        for source in filter(Path.exists, inputs):
-            if path.samefile(source) or path.resolve().is_relative_to(source):
-                raise UserError(f"Writing {path} would replace an input. Choose another name.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.filename}: {error.strerror}.") from error
 
 
 def _describe(found: FolderSummary, trained: int, scored: int) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from dafa.boxes import Detections
 from dafa.data.footage import Footage
+from dafa.data.output_paths import check_replaceable
 from dafa.data.predictions import CSV_HEADER, csv_text
 from dafa.errors import UserError
 from dafa.footage.drawing import draw_boxes
@@ -31,13 +32,9 @@ def check_output(out: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse an output that could not be written or would replace an input, before any work."""
     if out.suffix.lower() not in WRITERS:
         raise UserError(f"Cannot write {out}: the name must end in one of {', '.join(WRITERS)}.")
-    taken = [path for path in (out, partial_name(out)) if path.exists()]
-    for path in taken:
-        if path.is_dir():
-            raise UserError(f"Cannot write {path}: it is a folder.")
-    for source in filter(Path.exists, inputs):
-        if any(path.samefile(source) for path in taken):
-            raise UserError(f"Writing {out} would replace the input {source}. Choose another name.")
+    files = [source for source in inputs if not source.is_dir()]  # it may go beside its frames
+    for path in (out, partial_name(out)):
+        check_replaceable(path, files)
 
 
 def write_detections(

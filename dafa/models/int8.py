@@ -14,7 +14,7 @@ from dafa.models.faster_rcnn import FasterRCNN
 from dafa.models.layers import ONEDNN_CONVOLUTIONS, FixedConv, for_inference
 
 _ONEDNN = torch.ops.onednn
-_FLOATS_OUT = (1.0, 0, torch.float32, "none", [], "")
+_FLOATS_OUT: tuple[object, ...] = (1.0, 0, torch.float32, "none", [], "")
 LARGEST_INPUT = 255
 LARGEST_WEIGHT = 63  # AVX2 adds pairs of products in 16 bits, which 127 would overflow
 
