@@ -80,7 +80,7 @@ def run(setup: Setup) -> Iterator[Result]:
     for hardware in dict.fromkeys([setup.hardware, replace(setup.hardware, precision="fp32")]):
         whole = partial(track, sequence, settings=settings, hardware=hardware)
         first = partial(track, sequence.cut(0, 1), settings=settings, hardware=hardware)
-        seconds = setup.time({"first": first, "whole": whole}, repeats=1)
+        seconds = setup.time({"first": first, "whole": whole}, repeats=3)
         yield Figure(
             f"BAE-Net, {hardware.precision}",
             count / seconds["whole"],
