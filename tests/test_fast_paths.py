@@ -119,7 +119,9 @@ def test_transformer_attention_equals_pytorchs_module():
     torch.nn.init.normal_(module.attention.in_proj_bias)
     valid = torch.arange(5) < torch.tensor([[5], [2]])
     expected = queries + module.attention(queries, keys, keys, ~valid)[0]
-    torch.testing.assert_close(module(queries, keys, valid), expected)
+    for gradients in (True, False):
+        with torch.set_grad_enabled(gradients):
+            torch.testing.assert_close(module(queries, keys, valid), expected)
 
 
 @pytest.mark.parametrize("variant", [DAFA_F, MEGA], ids=lambda variant: variant.name)

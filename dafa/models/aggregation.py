@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
 from dafa.errors import UserError
-from dafa.models.layers import Linear
+from dafa.models.layers import Linear, linear
 
 
 class FeatureAggregation(nn.Module):
@@ -90,7 +90,9 @@ class TransformerAttention(nn.Module):
             _split(part, self.attention.num_heads) for part in (own, *projected.chunk(2, -1))
         )
         summed = scaled_dot_product_attention(q, k, v, _masked(None, valid))
-        attended = self.attention.out_proj(_joined(summed))
+        attended = linear(
+            _joined(summed), self.attention.out_proj.weight, self.attention.out_proj.bias
+        )
         return queries + attended.where(valid.any(-1)[:, None, None], 0)
 
     def weights(self, queries: Tensor, keys: Tensor, valid: Tensor) -> Tensor:

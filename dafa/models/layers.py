@@ -24,17 +24,18 @@ ONEDNN_CONVOLUTIONS = _onednn_dtypes()
 ONEDNN_PRODUCTS = bool(ONEDNN_CONVOLUTIONS) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-class Linear(nn.Linear):
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Takes oneDNN's product where no gradient is needed: PyTorch's own is half as fast on AMD."""
+    suited = ONEDNN_PRODUCTS and rows.is_cpu and rows.dtype == torch.float32 and rows.numel()
+    recorded = torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling()
+    if recorded or not suited or torch.is_autocast_enabled("cpu"):
+        return nn.functional.linear(rows, weight, bias)
+    return _ONEDNN._linear_pointwise(rows, weight, bias, "none", [], "")
 
+
+class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        suited = ONEDNN_PRODUCTS and input.is_cpu and input.dtype == torch.float32 and input.numel()
-        recorded = (
-            torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling()
-        )
-        if recorded or not suited or torch.is_autocast_enabled("cpu"):
-            return super().forward(input)
-        return _ONEDNN._linear_pointwise(input, self.weight, self.bias, "none", [], "")
+        return linear(input, self.weight, self.bias)
 
 
 class FrozenNormConv(nn.Module):
