@@ -72,10 +72,7 @@ def strips(study: TrackingStudy, chosen: Sequence[int], entries: Sequence[Entry]
         lines = figure.subplots(len(chosen), STRIP_FRAMES, squeeze=False)
         for panels, index, sequence in zip(lines, chosen, shown, strict=True):
             plots.draw_strip(panels, sequence, {n: b[index] for n, b in boxes.items()}, colours)
-        for name, colour in colours.items():
-            lines[0, 0].plot([], [], color=colour, label=name)
-        lines[0, 0].plot([], [], "--", color=GREY, label="truth (white)")
-        figure.legend(loc="outside lower center", ncols=6, frameon=False)
+        plots.name_boxes(figure, colours)
     return figure
 
 

@@ -108,13 +108,18 @@ def strips(
         colours = tracker_colours(boxes or {})
         panels = figure.subplots(1, min(shown, len(sequence.frames)), squeeze=False)[0]
         draw_strip(panels, sequence, boxes or {}, colours)
-        for name, colour in colours.items():
-            panels[0].plot([], [], color=colour, label=name)
-        if sequence.truth is not None:
-            panels[0].plot([], [], "--", color=GREY, label="truth (white)")
-        if colours or sequence.truth is not None:
-            figure.legend(loc="outside lower center", ncols=6, frameon=False)
+        name_boxes(figure, colours, truth=sequence.truth is not None)
     return figure
+
+
+def name_boxes(figure: Plot, colours: Mapping[str, str], truth: bool = True) -> None:
+    """A legend below strips."""
+    for name, colour in colours.items():
+        figure.axes[0].plot([], [], color=colour, label=name)
+    if truth:
+        figure.axes[0].plot([], [], "--", color=GREY, label="truth (white)")
+    if colours or truth:
+        figure.legend(loc="outside lower center", ncols=6, frameon=False)
 
 
 def draw_strip(

@@ -34,6 +34,9 @@ class SimulationSettings:
             )
 
 
+USUAL = SimulationSettings()
+
+
 @dataclass(frozen=True, eq=False)
 class Scene:
     """One stage through two cameras. The three views share their boxes."""
@@ -64,7 +67,7 @@ class Scene:
 def simulate(
     split: str,
     index: int,
-    settings: SimulationSettings = SimulationSettings(),  # noqa: B008 - it is frozen
+    settings: SimulationSettings = USUAL,
     challenges: Collection[str] | None = None,
 ) -> Scene:
     """The same scene every time. `challenges`, such as ["BC", "OCC"], replaces its own."""
