@@ -109,15 +109,15 @@ def test_results_are_reused_and_code_from_a_notebook_is_not_cached(tmp_path, mon
         calls.append("policy")
         return [0]
 
-    def forward(self, queries, *_):
-        calls.append("forward")
+    def read(self, queries, *_):
+        calls.append("read")
         return queries
 
     study.accuracy(DAFA_G.but(policy=policy))
-    forward.__module__ = "__main__"
-    monkeypatch.setattr(FeatureAggregation, "forward", forward)
+    read.__module__ = "__main__"
+    monkeypatch.setattr(FeatureAggregation, "read", read)
     study.accuracy(DAFA_G)
-    assert set(calls) == {"policy", "forward"} and files() == stored
+    assert set(calls) == {"policy", "read"} and files() == stored
 
 
 def test_a_cache_made_in_another_precision_serves_unless_one_is_asked_for(tmp_path):

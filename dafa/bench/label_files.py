@@ -42,7 +42,7 @@ def write_coco(path: Path, data: Dataset) -> Path:
         record | {"area": round(record["bbox"][2] * record["bbox"][3], 2), "iscrowd": 0}
         for record in _records(data, data.truth, "instance_id", data.truth.tracks)
     ]
-    lists = {
+    lists: dict[str, list[dict]] = {
         "categories": [{"name": name} for name in data.classes],
         "videos": [{"name": video.name} for video in data.videos],
         "images": images,
