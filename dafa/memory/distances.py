@@ -35,11 +35,11 @@ class DistanceTable:
 
         precedence = np.zeros_like(self._precedence)
         precedence[self.slots] = LAST_RANK - np.arange(len(self.slots))
-        if old:
-            torch.from_numpy(self.cells).bitwise_xor_(torch.tensor(precedence ^ self._precedence))
-        self._precedence = precedence
+        change, self._precedence = precedence ^ self._precedence, precedence
 
         bits = self._distances(points, new).view(np.int64)
+        if old:  # after the product, which would push the cells out of the CPU's cache
+            torch.from_numpy(self.cells).bitwise_xor_(torch.from_numpy(change))
         bits &= ~LAST_RANK
         self.cells[:, new] = (bits | precedence[new, None]).T
         bits |= precedence
