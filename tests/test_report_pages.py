@@ -119,7 +119,7 @@ def test_a_notebook_page_shows_a_widgets_still(page):
     expect(page.locator(".output_stdout")).to_have_text(MARKUP)
     expect(page.locator("script")).to_have_count(0)
     page.get_by_role("link", name="Back to the report").click()
-    expect(page).to_have_title("DAFA reproduced: the smoke profile")
+    expect(page).to_have_title("DAFA rerun: the smoke profile")
 
 
 def test_a_notebook_is_rendered_again_only_when_it_has_changed(tmp_path):

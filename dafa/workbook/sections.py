@@ -78,7 +78,7 @@ def parts(folder: Path) -> Iterator[Part]:
     for paper, run in read_records(folder).items():
         yield Part(
             paper,
-            f"{PAPERS[paper]} reproduced: the {run['profile']} profile",
+            f"{PAPERS[paper]} rerun: the {run['profile']} profile",
             (*introductions[paper](run), _provenance(run)),
             tuple(_sections(folder, titles[paper])),
         )
