@@ -165,7 +165,8 @@ class Evaluation:
         """How much each detection, were it a false positive, would weigh against one speed."""
         # Where its class is absent: that speed's share of all boxes. The reference evaluator
         # counts an empty frame as one box of motion IoU 0.
-        empty_frames = np.zeros(len(self._frames) - len(np.unique(self._truth_frames)))
+        with_boxes = np.count_nonzero(np.bincount(self._truth_frames))
+        empty_frames = np.zeros(len(self._frames) - with_boxes)
         at_speed = np.concatenate([counted, moves_at(empty_frames, speed)])
         weights = np.full(len(self._ranking), ratio(at_speed.sum(), len(at_speed)))
 

@@ -15,7 +15,8 @@ class FrameSet:
 
     def __init__(self, frames: np.ndarray) -> None:
         pairs = np.asarray(frames, np.int64).reshape(-1, 2)
-        self._keys = np.unique(self._key(pairs[:, 0], pairs[:, 1]))
+        keys = np.sort(self._key(pairs[:, 0], pairs[:, 1]))  # np.unique hashes, which scales worse
+        self._keys = np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))
 
     @staticmethod
     def _key(videos: np.ndarray, frames: np.ndarray) -> np.ndarray:
