@@ -76,7 +76,7 @@ def test_every_result_is_shown_in_both_pages(smoke_report):
     for name in (name for target in targets_of("bae_net") for name in target.results):
         assert np.asarray(Image.open(smoke_report / f"{name}.png").convert("L")).std() > 10
         assert f"]({name}.png)" in readme and f'id="{name.replace("/", "_")}"' in page
-    assert readme.index("# DAFA reproduced") < readme.index("\n# BAE-Net reproduced")
+    assert readme.index("# DAFA rerun") < readme.index("\n# BAE-Net rerun")
 
 
 @pytest.mark.parametrize("order", [("table_5", "bae_auc"), ("bae_auc", "table_5")])
