@@ -10,13 +10,14 @@ import numpy as np
 from dafa.boxes import Detections
 from dafa.data.dataset import Dataset
 from dafa.experiments import scoring
+from dafa.experiments.base_study import BaseStudy
 from dafa.experiments.cache import Cache, Key
 from dafa.experiments.chain import Chain, Trained
 from dafa.experiments.datasets import Part, data_for
 from dafa.experiments.joint import JointChain
 from dafa.experiments.launch import spread
 from dafa.experiments.policy_file import PolicyFile
-from dafa.experiments.profiles import Profile, load_profile
+from dafa.experiments.profiles import Profile
 from dafa.experiments.sources import imported_by
 from dafa.experiments.staged import StagedChain
 from dafa.experiments.variants import DAFA_G, Variant
@@ -31,7 +32,7 @@ from dafa.progress import progress
 from dafa.storage import Arrays
 
 
-class Study:
+class Study(BaseStudy):
     """Each method computes what it needs, and whatever that needs, unless the cache has it.
 
     Where a method takes a `seed`, the default is the profile's first.
@@ -43,9 +44,7 @@ class Study:
         settings: Mapping[str, Any] | None = None,
         cache: Cache | None = None,
     ) -> None:
-        self.profile = load_profile(profile, settings) if isinstance(profile, str) else profile
-        self.hardware = Hardware.choose(self.profile.device, self.profile.precision)
-        self.cache = cache or Cache()
+        super().__init__(profile, settings, cache)
         self.data = data_for(self.profile)
         chain = JointChain if self.profile.end_to_end else StagedChain
         self.chain: Chain = chain(self.profile, self.data, self.hardware, self.cache)
@@ -179,9 +178,6 @@ class Study:
             videos, f"Detecting with {variant.name}", unit="video", disable=share.start
         )
         return Detections.join(run(v).detections().replace(videos=v) for v in shown).columns()
-
-    def _seed(self, seed: int | None) -> int:
-        return self.profile.seed if seed is None else seed
 
 
 def _detect_share(

@@ -13,12 +13,12 @@ import cv2
 import numpy as np
 
 from dafa.errors import UserError, check_choice
+from dafa.experiments.base_study import BaseStudy
 from dafa.experiments.cache import Cache, Key
 from dafa.experiments.chain import pack, unpack
 from dafa.experiments.pretrained import identify_weights
-from dafa.experiments.profiles import Profile, load_profile
+from dafa.experiments.profiles import Profile
 from dafa.experiments.sources import imported_by
-from dafa.hardware import Hardware
 from dafa.metrics.intervals import Estimate, pooled_ratio
 from dafa.progress import progress
 from dafa.storage import Arrays
@@ -37,7 +37,7 @@ METRICS = ("auc", "dp20")
 FEWEST_SEQUENCES = 3  # for an interval: resampling one or two says nothing of the rest
 
 
-class TrackingStudy:
+class TrackingStudy(BaseStudy):
     """Each method computes what it needs, and whatever that needs, unless the cache has it.
 
     Where a method takes a `seed`, the default is the profile's first.
@@ -49,9 +49,7 @@ class TrackingStudy:
         settings: Mapping[str, Any] | None = None,
         cache: Cache | None = None,
     ) -> None:
-        self.profile = load_profile(profile, settings) if isinstance(profile, str) else profile
-        self.hardware = Hardware.choose(self.profile.device, self.profile.precision)
-        self.cache = cache or Cache()
+        super().__init__(profile, settings, cache)
         self.cases = cases_for(self.profile)
         self.train, self.test = self.cases.train, self.cases.test
         self.seeds = self.profile.seeds_for()
@@ -221,6 +219,3 @@ class TrackingStudy:
         if key not in self._held:
             self._held[key] = self.cache.get(key, compute)
         return self._held[key]
-
-    def _seed(self, seed: int | None) -> int:
-        return self.profile.seed if seed is None else seed
