@@ -45,7 +45,7 @@ class TrackerSettings:
     shift_growth: float = 1.1
     scale_step: float = 1.1
     confidence: float = 0.45  # of the usual score, above which a frame counts as a success
-    # Learning. Counts of samples are shared out among the groups.
+    # Learning. Counts of samples are for each group.
     first_positives: int = 500
     first_negatives: int = 3000
     first_views: int = 6  # turned and blurred copies of the first frame

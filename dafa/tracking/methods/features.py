@@ -227,11 +227,16 @@ class Ridge:
 
     @classmethod
     def fit(cls, inputs: Tensor, targets: Tensor, alpha: float) -> Self:
-        """Inputs (..., N, D) and targets (..., N, K), solved as N equations, since N < D."""
+        """Inputs (..., N, D) and targets (..., N, K), solved as N equations or D, if fewer."""
         centre, level = inputs.mean(-2, keepdim=True), targets.mean(-2, keepdim=True)
         centred = inputs - centre
-        gram = centred @ centred.mT + alpha * torch.eye(inputs.shape[-2], device=inputs.device)
-        weights = centred.mT @ torch.linalg.solve(gram, targets - level)
+        ridge = alpha * torch.eye(min(inputs.shape[-2:]), device=inputs.device)
+        if inputs.shape[-2] < inputs.shape[-1]:
+            weights = centred.mT @ torch.linalg.solve(centred @ centred.mT + ridge, targets - level)
+        else:
+            weights = torch.linalg.solve(
+                centred.mT @ centred + ridge, centred.mT @ (targets - level)
+            )
         return cls(weights, level - centre @ weights)
 
     def __call__(self, inputs: Tensor) -> Tensor:

@@ -38,6 +38,7 @@ DOUBT = 0.7  # of the usual score, below which the wide search runs too
 LEAD = 0.1  # of the usual score, by which the wide search must win
 RESIZING = 0.5  # the share of a change of size that is carried to the next frame
 FIRST_FRAMES = 2  # the first frame keeps as many samples as this many later ones
+FULL_GROUPS = 8  # those of HOT's widest camera; more groups share as many samples as these get
 HIGHEST_LOSS = 1000  # it starts near 1.5, and with the usual learning rate hardly rises
 CHECKED = 32  # positives: a classifier that gives them all one score cannot place the target
 ALIKE = 0.1  # features that differ by less, in their first frame's spreads, show the same thing
@@ -68,9 +69,9 @@ def hard_negatives(classifier: nn.Module, negatives: Tensor, count: int) -> Tens
     return negatives[torch.arange(len(negatives))[:, None], hardest]
 
 
-def share(count: int, groups: int) -> int:
-    """One group's part of a count of samples."""
-    return math.ceil(count / groups)
+def per_group(count: int, groups: int) -> int:
+    """Each group gets all of VITAL's samples, unless there are so many that memory would fill."""
+    return math.ceil(count * min(FULL_GROUPS / groups, 1))
 
 
 class Learner:
@@ -122,7 +123,7 @@ class Learner:
 
     def learn(self, positives: Tensor, negatives: Tensor, steps: int) -> None:
         settings = self.settings
-        hardest = share(settings.batch_negatives, len(negatives))
+        hardest = per_group(settings.batch_negatives, len(negatives))
         losses = []
         for _ in range(steps):
             mined = self._draw(negatives, settings.mined_negatives)
@@ -158,7 +159,7 @@ class Learner:
 
     def _draw(self, samples: Tensor, count: int) -> Tensor:
         groups, kept = samples.shape[:2]
-        rows = self.rng.choice(kept, min(share(count, groups), kept), replace=False)
+        rows = self.rng.choice(kept, min(per_group(count, groups), kept), replace=False)
         places = torch.from_numpy(rows) + kept * torch.arange(groups)[:, None]
         drawn = samples.flatten(0, 1).index_select(0, places.flatten().to(samples.device))
         return drawn.unflatten(0, places.shape)
@@ -322,7 +323,7 @@ class MDNet:
     ) -> tuple[Tensor, Tensor]:
         """Features on the target and off it. Each group gets other boxes."""
         groups, bounds = len(self.groups), maps.region.bounds
-        positives, negatives = (groups * share(count, groups) for count in (positives, negatives))
+        positives, negatives = (groups * per_group(n, groups) for n in (positives, negatives))
         on = features.positives(self.box, positives, self.rng)
         off = features.negatives(self.box, bounds, negatives, self.rng, most)
         return maps.pool(on.reshape(groups, -1, 4)), maps.pool(off.reshape(groups, -1, 4))
@@ -331,19 +332,19 @@ class MDNet:
         """From the frame itself and from turned and blurred copies, or it is learnt by heart."""
         settings, views = self.settings, self.settings.first_views
         positives, negatives = settings.first_positives, settings.first_negatives
-        parts = [self.samples(maps, share(positives, 4), share(negatives, 2), 0.5)]
+        parts = [self.samples(maps, math.ceil(positives / 4), math.ceil(negatives / 2), 0.5)]
         for view in range(views):
             degrees = LARGEST_TURN * ((2 * view + 1) / views - 1)
             nearby = features.candidates(self.box, 1, 0.1, 1.15, self.rng)[0]
             blur = BLUR * settings.target_size * (view % 3 == 1)
             region = features.disturbed(self.region(frame, nearby, 0.3), self.box, degrees, blur)
-            counts = share(3 * positives, 4 * views), share(negatives, 2 * views)
+            counts = math.ceil(3 * positives / (4 * views)), math.ceil(negatives / (2 * views))
             parts.append(self.samples(self.extract(region, self.groups), *counts, 0.4))
         on, off = zip(*parts, strict=True)
         return torch.cat(on, 1), torch.cat(off, 1)
 
     def first_regression(self, maps: FeatureMaps) -> Ridge:
         groups = len(self.groups)
-        count = groups * share(self.settings.regression_samples, groups)
+        count = groups * per_group(self.settings.regression_samples, groups)
         near = features.positives(self.box, count, self.rng, 0.6).reshape(groups, -1, 4)
         return features.fit_box_regression(maps.pool(near), near, self.box)
