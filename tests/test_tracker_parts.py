@@ -152,9 +152,10 @@ def test_only_recent_frames_are_remembered():
     assert (list(learner.positives), list(learner.negatives)) == ([15, 16, 17, 18, 19], [18, 19])
 
 
-def test_ridge_equals_least_squares_with_a_penalty():
-    inputs, targets = normal(12, 30).double(), normal(12, 2).double() + 3
-    design = np.block([[inputs.numpy(), np.ones((12, 1))], [2 * np.eye(30), np.zeros((30, 1))]])
+@pytest.mark.parametrize("rows", [12, 50])
+def test_ridge_equals_least_squares_with_a_penalty(rows):
+    inputs, targets = normal(rows, 30).double(), normal(rows, 2).double() + 3
+    design = np.block([[inputs.numpy(), np.ones((rows, 1))], [2 * np.eye(30), np.zeros((30, 1))]])
     solution = np.linalg.lstsq(design, np.vstack([targets, np.zeros((30, 2))]))[0]
     fitted = Ridge.fit(inputs, targets, alpha=4)
     np.testing.assert_allclose(torch.cat([fitted.weights, fitted.bias]), solution, atol=1e-8)

@@ -167,6 +167,14 @@ def test_a_classifier_that_fails_on_the_way_stops_the_run(bias, cause):
         tracker.learner.update(1)
 
 
+@pytest.mark.parametrize(("bands", "each"), [(3, 400), (16, 400), (25, 400), (48, 200)])
+def test_each_group_keeps_as_many_samples_as_vital_until_there_are_more_than_eight(bands, each):
+    sequence, settings = moving(DIAGONAL[:1], bands=bands), replace(QUICK, grouping="sequential")
+    brief = replace(settings, first_steps=1, target_size=16)
+    tracker = start(sequence.frames[0], sequence.first_box, "bae-net", brief)
+    assert tracker.learner.first_negatives[0].shape[:2] == (bands // 3, each)
+
+
 def test_a_broken_attention_stops_the_run():
     attention = make_attention("autoencoder", 7).requires_grad_(False)
     attention.decoder[0].bias.fill_(np.nan)

@@ -70,7 +70,9 @@ def test_every_tracker_and_ablation_is_measured_with_an_interval(smoke_report):
     assert claims.measured_effect[0] == pytest.approx(gap, abs=0.011)
     assert claims.verdict.value_counts().to_dict() == {"not testable here": 1, "not judged": 21}
     assert claims.reason[claims.verdict == "not testable here"].str.contains("HOT's frames").all()
-    assert claims.paper_effect.dropna().tolist() == [4.8, 2.9, 9.7, 15.2, 4.7, 9.9, 4.7]
+    assert claims.paper_effect.dropna().tolist()[3:] == [4.8, 2.9, 9.7, 15.2, 4.7, 9.9, 4.7]
+    leads = auc.paper["BAE-Net"] - auc.paper[["MHT", "DeepHKCF", "CNHT"]]
+    assert claims.paper_effect.dropna().tolist()[:3] == pytest.approx(leads.tolist())
     gains = tables["auc"].query("metric == 'auc_gain'").set_index("row").measured
     assert gains["VITAL false colour"] == pytest.approx(-gap, abs=0.011)
 

@@ -110,6 +110,11 @@ class Profile:
         more = {5: self.table_5_seeds, 7: self.table_7_seeds}.get(table or 0, 0)
         return range(self.seed, self.seed + max(self.seeds, more))
 
+    @property
+    def tracking_seeds(self) -> range:
+        """Dealt seeds take turns on the sequences. Otherwise each seed tracks them all."""
+        return range(self.seed, self.seed + (self.dealt_seeds or self.seeds))
+
     def at_timed_size(self) -> Profile:
         """With the model of the size at which frames are timed."""
         return replace(self, **_PAPER_MODEL) if self.timed_size == "paper" else self

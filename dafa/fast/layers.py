@@ -15,7 +15,7 @@ ONEDNN_CONVOLUTIONS = torch.backends.mkldnn.is_available() and _INSTRUCTIONS in 
 ONEDNN_PRODUCTS = ONEDNN_CONVOLUTIONS and _INSTRUCTIONS == "AVX512"
 # Wide convolutions are quicker as matrix products. With AVX-512, PyTorch's are too slow on AMD.
 BY_PRODUCTS = _INSTRUCTIONS == "AVX2"
-WIDE = 256  # channels, and cells of a map: with fewer, rearranging costs what it saves
+FEWEST_FOR_PRODUCTS = 256  # channels, and cells of a map: below it, rearranging costs what it saves
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -38,6 +38,14 @@ def _onednn_convolves(dtype: torch.dtype) -> bool:
     return ONEDNN_CONVOLUTIONS and dtype == torch.float32
 
 
+def _suits_products(conv: nn.Conv2d) -> bool:
+    """A wide 1 x 1 or 3 x 3 convolution that keeps the size of its maps."""
+    wide = conv.in_channels >= FEWEST_FOR_PRODUCTS and conv.groups == 1
+    pointwise = conv.kernel_size == (1, 1) and conv.padding == (0, 0)
+    tiled = conv.kernel_size == (3, 3) and len({*conv.padding, *conv.dilation}) == 1
+    return wide and conv.stride == (1, 1) and (pointwise or tiled)
+
+
 class FixedConv(nn.Module):
     """A trained convolution, whose weights are folded, cast and laid out once."""
 
@@ -47,8 +55,8 @@ class FixedConv(nn.Module):
         self.shape = conv.padding, conv.stride, conv.dilation, conv.groups
         self._onednn = weight.is_cpu and _onednn_convolves(dtype)
         self._laid_out: tuple[torch.Size, Tensor] | None = None  # it depends on the maps' size
-        wide = conv.in_channels >= WIDE and conv.stride == (1, 1) and conv.groups == 1
-        self._by_products = BY_PRODUCTS and wide and weight.is_cpu and dtype == torch.float32
+        on_cpu = weight.is_cpu and dtype == torch.float32
+        self._by_products = BY_PRODUCTS and on_cpu and _suits_products(conv)
 
     @cached_property
     def _transformed(self) -> Tensor:
@@ -56,12 +64,10 @@ class FixedConv(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         maps, (padding, stride, dilation, groups) = maps.to(self.bias.dtype), self.shape
-        if self._by_products and maps.shape[2:].numel() >= WIDE:
-            kernel = self.weight.shape[2:]
-            if kernel == (1, 1) and padding == (0, 0):
+        if self._by_products and maps.shape[2:].numel() >= FEWEST_FOR_PRODUCTS:
+            if padding == (0, 0):
                 return linear(maps.movedim(1, -1), self.weight.flatten(1), self.bias).movedim(-1, 1)
-            if kernel == (3, 3) and len({*padding, *dilation}) == 1:
-                return winograd.convolve(maps, self._transformed, self.bias, int(dilation[0]))
+            return winograd.convolve(maps, self._transformed, self.bias, int(dilation[0]))
         if not self._onednn:
             return torch.conv2d(maps, self.weight, self.bias, stride, padding, dilation, groups)
         onednn = torch.ops.mkldnn  # the operators that torch.compile emits; they need no compiler

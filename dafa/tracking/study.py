@@ -69,7 +69,7 @@ class TrackingStudy(BaseStudy):
         self.train, self.test = self.cases.train, self.cases.test
         # Dealt seeds take turns on the sequences, so there is one pass, named for the first.
         self.turns = self.profile.dealt_seeds or 1
-        self.seeds = self.profile.seeds_for()[: 1 if self.profile.dealt_seeds else None]
+        self.seeds = self.profile.tracking_seeds[:: self.turns]
         self._held: dict[Key, Arrays] = {}
 
     def __repr__(self) -> str:

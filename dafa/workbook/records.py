@@ -94,8 +94,7 @@ def describe_run(paper: str, profile: Profile, out: Path) -> Record:
     if paper == DAFA:
         seeds["table_5"] = list(profile.seeds_for(5))
     else:
-        if profile.dealt_seeds:
-            seeds["tables"] = list(range(profile.seed, profile.seed + profile.dealt_seeds))
+        seeds["tables"] = list(profile.tracking_seeds)
         versions["opencv"] = version("opencv-contrib-python-headless")
     modules = imported_by(*(name for name in MODULES if name.startswith(CODE[paper])))
     return {
