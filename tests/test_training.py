@@ -11,6 +11,7 @@ from dafa.data.read import read_splits
 from dafa.detector import FasterRCNN, Proposals, ProposerSettings
 from dafa.errors import UserError
 from dafa.experiments.joint import Sampler, VideoDetector, train_end_to_end
+from dafa.experiments.own_data import first_frames
 from dafa.experiments.stagewise import load_frames, plan_runs
 from dafa.experiments.variants import DAFA_F, DAFA_G, FGFA, MEGA, RDN, SELSA, SINGLE_FRAME
 from dafa.fast.proposing import LiveProposals, Proposer, StoredProposals
@@ -154,10 +155,8 @@ def test_runs_stay_within_reach_and_know_which_frames_are_labelled():
 
 def test_the_full_size_dafa_f_takes_a_training_step_and_runs_on_a_real_clip(real_data):
     splits = read_splits(real_data / "video", stills=0)
-    clip, hardware = (
-        next(v for v in splits.val.videos if v.name == "davis_libby"),
-        Hardware.choose(),
-    )
+    clip = first_frames(next(v for v in splits.val.videos if v.name == "davis_libby"), 2)
+    hardware = Hardware.choose()
     sampler = Sampler(Dataset(splits.val.classes, (clip,)), ProposerSettings(), DAFA_F.design, 25)
     model, losses = train_end_to_end(
         sampler, HeadSize(), None, Schedule(1, batches_per_step=1), 0, hardware
@@ -165,7 +164,7 @@ def test_the_full_size_dafa_f_takes_a_training_step_and_runs_on_a_real_clip(real
     assert 0 < losses[0] < 100 and model.head.globals[0].w_v.weight.abs().sum() > 0
     assert model.proposer.embed.weight.shape == (1024, 100_352)
 
-    source = LiveProposals(replace(clip, length=2), Proposer(model.proposer, hardware))
+    source = LiveProposals(clip, Proposer(model.proposer, hardware))
     trace = VideoRun(source, model.head, DAFA_F.reading, hardware=hardware).trace(1)
     shapes = [stage.weights.shape for stage in trace.stages]
     assert shapes == [(16, 300, keys) for keys in (1875, 375, 375, 150)]

@@ -44,14 +44,15 @@ def link(found: Detections) -> Detections:
     """
     tracks = np.arange(len(found))
     worth = found.scores - found.scores.min(initial=0) + 1e-6
-    for before, now in pairwise(groups(found.videos, found.frames)):
-        old, new = found[before], found[now]
-        if old.videos[0] != new.videos[0] or old.frames[0] + 1 != new.frames[0]:
+    boxes, labels, frames, videos = found.boxes, found.labels, found.frames, found.videos
+    for before, now in pairwise(groups(videos, frames)):
+        if videos[before[0]] != videos[now[0]] or frames[before[0]] + 1 != frames[now[0]]:
             continue
-        rows, columns = np.nonzero(old.labels[:, None] == new.labels)
-        close = overlap(old.boxes[rows], new.boxes[columns]) >= LINK_IOU
-        gains = np.zeros((len(old), len(new)))
-        gains[rows, columns] = close * worth[before[rows]] * worth[now[columns]]
+        rows, columns = np.nonzero(labels[before, None] == labels[now])
+        old, new = before[rows], now[columns]
+        close = overlap(boxes.take(old, 0), boxes.take(new, 0)) >= LINK_IOU
+        gains = np.zeros((len(before), len(now)))
+        gains[rows, columns] = close * worth[old] * worth[new]
         rows, columns = best_pairs(gains)
         tracks[now[columns]] = tracks[before[rows]]
     numbered = found.replace(tracks=np.unique(tracks, return_inverse=True)[1])
