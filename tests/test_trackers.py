@@ -167,10 +167,12 @@ def test_a_classifier_that_fails_on_the_way_stops_the_run(bias, cause):
         tracker.learner.update(1)
 
 
-@pytest.mark.parametrize(("bands", "each"), [(3, 400), (16, 400), (25, 400), (48, 200)])
-def test_each_group_keeps_as_many_samples_as_vital_until_there_are_more_than_eight(bands, each):
+@pytest.mark.parametrize(
+    ("bands", "sets", "each"), [(3, 1, 400), (16, 1, 80), (3, 8, 400), (16, 8, 400), (48, 8, 200)]
+)
+def test_groups_share_their_sets_of_samples_and_none_gets_more_than_vital(bands, sets, each):
     sequence, settings = moving(DIAGONAL[:1], bands=bands), replace(QUICK, grouping="sequential")
-    brief = replace(settings, first_steps=1, target_size=16)
+    brief = replace(settings, first_steps=1, target_size=16, sample_sets=sets)
     tracker = start(sequence.frames[0], sequence.first_box, "bae-net", brief)
     assert tracker.learner.first_negatives[0].shape[:2] == (bands // 3, each)
 
@@ -298,11 +300,8 @@ def test_vital_follows_a_real_pedestrian_behind_a_pole(real_data):
     assert overlaps(sequence.truth, boxes)[-15:].mean() > 0.5
 
 
-def test_bae_net_follows_the_car_in_seven_real_bands_or_says_that_it_does_not(real_data):
-    """In about one run of ten a group misses the car for a frame, and drags the mean off it."""
+def test_bae_net_follows_the_car_in_seven_real_bands(real_data):
     clear = read_sequence(real_data / "spectral" / "video_fluxdata7").cut(4, 8)
-    runs = [track(clear, "bae-net", seed=seed) for seed in range(3)]
-    for run in runs:
-        assert run.groups.shape == (4, 2, 3)
-        assert (overlaps(clear.truth, run.boxes)[~run.lost] > 0.5).all()
-    assert sum(run.lost.sum() for run in runs) <= 1
+    result = track(clear, "bae-net")
+    assert result.groups.shape == (4, 2, 3)
+    assert overlaps(clear.truth, result.boxes).min() > 0.5

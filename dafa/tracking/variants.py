@@ -45,7 +45,8 @@ class TrackerSettings:
     shift_growth: float = 1.1
     scale_step: float = 1.1
     confidence: float = 0.45  # of the usual score, above which a frame counts as a success
-    # Learning. Counts of samples are for each group.
+    # Learning
+    sample_sets: int = 1  # times each count below, which the groups share; the authors' is one each
     first_positives: int = 500
     first_negatives: int = 3000
     first_views: int = 6  # turned and blurred copies of the first frame
@@ -77,6 +78,10 @@ class TrackerSettings:
             if field.type is float and field.name != "confidence" and not 0 < value < math.inf:
                 raise UserError(f"{field.name} must be above 0, not {value!r}.")
 
+    def per_group(self, count: int, groups: int) -> int:
+        """One group's part of a count of samples, which is at most all of it."""
+        return math.ceil(count * min(self.sample_sets, groups) / groups)
+
     @classmethod
     def from_text(cls, values: Mapping[str, str]) -> Self:
         """The defaults, with some replaced by values as they are typed."""
@@ -107,11 +112,12 @@ SMALL = TrackerSettings(
 SIZES = {
     "full": TrackerSettings(),
     "small": SMALL,
-    # With the authors' search and their test of success, which cost it nothing on `dev`
+    # With the authors' search, test of success and samples, for up to the 8 groups of 25 bands
     "lean": replace(
         SMALL,
         search="once",
         confidence=0,
+        sample_sets=8,
         target_size=40,
         first_negatives=1000,
         first_steps=30,

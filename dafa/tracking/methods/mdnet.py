@@ -38,7 +38,6 @@ DOUBT = 0.7  # of the usual score, below which the wide search runs too
 LEAD = 0.1  # of the usual score, by which the wide search must win
 RESIZING = 0.5  # the share of a change of size that is carried to the next frame
 FIRST_FRAMES = 2  # the first frame keeps as many samples as this many later ones
-FULL_GROUPS = 8  # those of HOT's widest camera; more groups share as many samples as these get
 HIGHEST_LOSS = 1000  # it starts near 1.5, and with the usual learning rate hardly rises
 CHECKED = 32  # positives: a classifier that gives them all one score cannot place the target
 ALIKE = 0.1  # features that differ by less, in their first frame's spreads, show the same thing
@@ -67,11 +66,6 @@ def hard_negatives(classifier: nn.Module, negatives: Tensor, count: int) -> Tens
     """Of each group's negatives (G, N, 9, C), the `count` that look most like the target."""
     hardest = classifier(negatives).topk(min(count, negatives.shape[1])).indices
     return negatives[torch.arange(len(negatives))[:, None], hardest]
-
-
-def per_group(count: int, groups: int) -> int:
-    """Each group gets all of VITAL's samples, unless there are so many that memory would fill."""
-    return math.ceil(count * min(FULL_GROUPS / groups, 1))
 
 
 class Learner:
@@ -123,7 +117,7 @@ class Learner:
 
     def learn(self, positives: Tensor, negatives: Tensor, steps: int) -> None:
         settings = self.settings
-        hardest = per_group(settings.batch_negatives, len(negatives))
+        hardest = settings.per_group(settings.batch_negatives, len(negatives))
         losses = []
         for _ in range(steps):
             mined = self._draw(negatives, settings.mined_negatives)
@@ -159,7 +153,8 @@ class Learner:
 
     def _draw(self, samples: Tensor, count: int) -> Tensor:
         groups, kept = samples.shape[:2]
-        rows = self.rng.choice(kept, min(per_group(count, groups), kept), replace=False)
+        each = min(self.settings.per_group(count, groups), kept)
+        rows = self.rng.choice(kept, each, replace=False)
         places = torch.from_numpy(rows) + kept * torch.arange(groups)[:, None]
         drawn = samples.flatten(0, 1).index_select(0, places.flatten().to(samples.device))
         return drawn.unflatten(0, places.shape)
@@ -323,9 +318,9 @@ class MDNet:
     ) -> tuple[Tensor, Tensor]:
         """Features on the target and off it. Each group gets other boxes."""
         groups, bounds = len(self.groups), maps.region.bounds
-        positives, negatives = (groups * per_group(n, groups) for n in (positives, negatives))
-        on = features.positives(self.box, positives, self.rng)
-        off = features.negatives(self.box, bounds, negatives, self.rng, most)
+        positives, negatives = (self.settings.per_group(n, groups) for n in (positives, negatives))
+        on = features.positives(self.box, groups * positives, self.rng)
+        off = features.negatives(self.box, bounds, groups * negatives, self.rng, most)
         return maps.pool(on.reshape(groups, -1, 4)), maps.pool(off.reshape(groups, -1, 4))
 
     def first_samples(self, frame: np.ndarray, maps: FeatureMaps) -> tuple[Tensor, Tensor]:
@@ -345,6 +340,6 @@ class MDNet:
 
     def first_regression(self, maps: FeatureMaps) -> Ridge:
         groups = len(self.groups)
-        count = groups * per_group(self.settings.regression_samples, groups)
+        count = groups * self.settings.per_group(self.settings.regression_samples, groups)
         near = features.positives(self.box, count, self.rng, 0.6).reshape(groups, -1, 4)
         return features.fit_box_regression(maps.pool(near), near, self.box)
