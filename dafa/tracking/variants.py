@@ -46,7 +46,7 @@ class TrackerSettings:
     scale_step: float = 1.1
     confidence: float = 0.45  # of the usual score, above which a frame counts as a success
     # Learning
-    sample_sets: int = 1  # times each count below, which the groups share; the authors' is one each
+    sample_sets: int = 1  # of the counts below, which the groups share; the authors give each one
     first_positives: int = 500
     first_negatives: int = 3000
     first_views: int = 6  # turned and blurred copies of the first frame

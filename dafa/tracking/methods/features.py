@@ -229,14 +229,12 @@ class Ridge:
     def fit(cls, inputs: Tensor, targets: Tensor, alpha: float) -> Self:
         """Inputs (..., N, D) and targets (..., N, K), solved as N equations or D, if fewer."""
         centre, level = inputs.mean(-2, keepdim=True), targets.mean(-2, keepdim=True)
-        centred = inputs - centre
+        centred, wanted = inputs - centre, targets - level
         ridge = alpha * torch.eye(min(inputs.shape[-2:]), device=inputs.device)
         if inputs.shape[-2] < inputs.shape[-1]:
-            weights = centred.mT @ torch.linalg.solve(centred @ centred.mT + ridge, targets - level)
+            weights = centred.mT @ torch.linalg.solve(centred @ centred.mT + ridge, wanted)
         else:
-            weights = torch.linalg.solve(
-                centred.mT @ centred + ridge, centred.mT @ (targets - level)
-            )
+            weights = torch.linalg.solve(centred.mT @ centred + ridge, centred.mT @ wanted)
         return cls(weights, level - centre @ weights)
 
     def __call__(self, inputs: Tensor) -> Tensor:
